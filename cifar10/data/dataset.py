@@ -1,0 +1,63 @@
+"""Labelled images, whatever format they were read from.
+
+Tutorial: docs/tutorial.md#the-data
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Images = NDArray[np.uint8]  # [count, height, width, 3]
+Labels = NDArray[np.int32]  # [count]
+Indices = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Split:
+    """Some rows of an image array. The array may be a file on disk, so it is never copied whole."""
+
+    pixels: Images
+    rows: Indices
+    labels: Labels  # one for each of `rows`
+
+    @classmethod
+    def of(cls, images: Images, labels: Labels) -> "Split":
+        return cls(images, np.arange(len(images)), labels)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def images(self, which: Indices | slice) -> Images:
+        """Return a copy of the chosen images."""
+        return np.asarray(self.pixels[self.rows[which]])
+
+    def subset(self, which: Indices | slice) -> "Split":
+        return Split(self.pixels, self.rows[which], self.labels[which])
+
+
+@dataclass(frozen=True)
+class Source:
+    """The arguments with which `load_dataset` finds the same data again, from any folder."""
+
+    dataset: str | None  # a name or an absolute path; None for arrays passed in from Python
+    data_dir: str | None = None
+    image_size: int = 32
+    skip_bad_images: bool = False
+    holdout: int = 0
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    class_names: tuple[str, ...]
+    train: Split
+    test: Split
+    fingerprint: str  # changes when the pixels, the labels or their order do
+    source: Source
+    holdout: Split | None = None
+    can_mirror: bool = True  # a mirrored cat is a cat; a mirrored 2 is not a 2
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        return self.train.pixels.shape[1:]
