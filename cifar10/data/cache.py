@@ -1,0 +1,66 @@
+"""The cache folder, and writing safely when two runs start at once or one is killed."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from filelock import FileLock, Timeout
+from platformdirs import user_cache_path
+
+from cifar10.errors import Cifar10Error
+
+log = logging.getLogger("cifar10")
+
+
+def cache_folder() -> Path:
+    chosen = os.environ.get("CIFAR10_CACHE_DIR")
+    if chosen:
+        return Path(chosen).expanduser().resolve()
+    return user_cache_path("cifar10-towers", appauthor=False)
+
+
+@contextmanager
+def cache_entry(kind: str, key: str) -> Iterator[Path]:
+    """Yield a folder in the cache that no other run uses in the meantime."""
+    folder = cache_folder() / kind / key
+    try:
+        with locked(folder):
+            yield folder
+    except OSError as error:
+        raise Cifar10Error(
+            f"Cannot write to the cache in {folder}: {error.strerror}. "
+            "Make room, or set CIFAR10_CACHE_DIR to a folder that you can write to."
+        ) from error
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Create the folder, and wait until no other run is writing to it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".cifar10.lock")
+    try:
+        lock.acquire(timeout=1)
+    except Timeout:
+        log.info(f"Waiting for another run, which is preparing data in {folder}.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def written_whole(path: Path) -> Iterator[BinaryIO]:
+    """Open a file that gets its name only once it is complete. Hold the folder's lock."""
+    partial = path.with_name("unfinished.part")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

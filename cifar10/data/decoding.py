@@ -1,0 +1,135 @@
+"""Decoding images once, into a memory-mapped file in the cache.
+
+The file holds all the pixels, then one stamp per image. A stamp changes when the image's source
+does, so after an edit only the changed images are decoded again.
+"""
+
+import hashlib
+import logging
+import os
+import uuid
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from cifar10.data.cache import cache_entry, written_whole
+from cifar10.data.dataset import Images, Indices, Split
+from cifar10.data.fingerprint import digest, fingerprint
+from cifar10.data.images import UnreadableImage
+
+log = logging.getLogger("cifar10")
+
+CACHE_VERSION = 1  # raise it when the file's layout, or the pixels that an image gets, change
+MAX_THREADS = 8  # each may hold a whole photo
+BLOCK = 256  # images in memory at a time
+STAMP = np.dtype("<u8")
+UNREADABLE = 0  # the stamp of an image that failed, so that the next run tries it again
+
+Stamps = NDArray[np.uint64]
+Reader = Callable[[int], NDArray[np.uint8]]  # from an image's number to its pixels
+
+
+@dataclass(frozen=True)
+class Decoded:
+    file: Path
+    pixels: Images
+    problems: dict[int, str]  # why an image could not be read, by its row
+
+    def fingerprint(self, class_names: Sequence[str], train: Split, test: Split) -> str:
+        """Return the fingerprint of these splits of the pixels, which are only read once."""
+        arrays = (train.rows, train.labels, test.rows, test.labels)
+        key = digest(list(class_names), [hashlib.sha256(a.tobytes()).hexdigest() for a in arrays])
+        with cache_entry("decoded", self.file.parent.name):
+            note = self.file.with_suffix(f".{key}")
+            if not note.exists():
+                with written_whole(note) as file:
+                    file.write(fingerprint(class_names, train, test).encode())
+            return note.read_text()
+
+
+def decode_once(origin: str, stamps: Stamps, read: Reader, size: int, *, threads: bool) -> Decoded:
+    """Return `read(row)` for every stamp, calling it only for what the cache lacks."""
+    with cache_entry("decoded", digest(CACHE_VERSION, origin, size)) as folder:
+        old_file = max(folder.glob("*.pixels"), key=os.path.getmtime, default=None)
+        old_pixels, old_stamps = _open(old_file, size)
+        if old_file and len(old_stamps) == len(stamps):
+            changed = np.flatnonzero(old_stamps != stamps)
+            if (old_stamps[changed] == UNREADABLE).all():
+                problems = _still_unreadable(changed, read)
+                if problems is not None:
+                    return Decoded(old_file, old_pixels, problems)
+
+        old_rows = _rows_of(stamps, old_stamps)
+        if count := np.count_nonzero(old_rows < 0):
+            log.info(f"Preparing {count:,} images at {size}x{size}, once, in {folder}.")
+
+        def reuse_or_read(row: int) -> NDArray[np.uint8]:
+            return old_pixels[old_rows[row]] if old_rows[row] >= 0 else read(row)
+
+        new_file = folder / f"{uuid.uuid4().hex}.pixels"
+        problems = _write(new_file, stamps, reuse_or_read, size, threads)
+        for outdated in folder.glob("[!.]*"):
+            if outdated != new_file:
+                with suppress(PermissionError):  # Windows keeps a file that is mapped
+                    outdated.unlink()
+        return Decoded(new_file, _open(new_file, size)[0], problems)
+
+
+def _open(file: Path | None, size: int) -> tuple[Images, Stamps]:
+    image_bytes = size * size * 3
+    count, rest = divmod(file.stat().st_size if file else 0, image_bytes + STAMP.itemsize)
+    if file is None or count == 0 or rest:
+        return np.empty((0, size, size, 3), np.uint8), np.empty(0, STAMP)
+    pixels = np.memmap(file, np.uint8, mode="r", shape=(count, size, size, 3))
+    return pixels, np.fromfile(file, STAMP, offset=count * image_bytes)
+
+
+def _rows_of(stamps: Stamps, old_stamps: Stamps) -> Indices:
+    """Return where each stamp is among the old ones, or -1."""
+    row_of = {stamp: row for row, stamp in enumerate(old_stamps.tolist())}
+    return np.array([row_of.get(stamp, -1) for stamp in stamps.tolist()])
+
+
+def _still_unreadable(rows: Indices, read: Reader) -> dict[int, str] | None:
+    """Return why these rows cannot be read, or None if one of them now can."""
+    problems = {}
+    for row in rows.tolist():
+        try:
+            read(row)
+            return None
+        except UnreadableImage as error:
+            problems[row] = error.reason
+    return problems
+
+
+def _write(path: Path, stamps: Stamps, read: Reader, size: int, threads: bool) -> dict[int, str]:
+    problems: dict[int, str] = {}
+
+    def read_or_blank(row: int) -> bytes:
+        try:
+            return read(row).tobytes()
+        except UnreadableImage as error:
+            problems[row] = error.reason
+            return bytes(size * size * 3)
+
+    rows = range(len(stamps))
+    with (
+        written_whole(path) as file,
+        ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1)) as pool,
+        tqdm(total=len(rows), desc="Preparing", unit=" images", leave=False, disable=None) as bar,
+    ):
+        for start in rows[::BLOCK]:
+            block = rows[start : start + BLOCK]
+            for image in pool.map(read_or_blank, block) if threads else map(read_or_blank, block):
+                file.write(image)
+                bar.update()
+        kept = stamps.astype(STAMP)
+        kept[list(problems)] = UNREADABLE
+        file.write(kept.tobytes())
+    return dict(sorted(problems.items()))
