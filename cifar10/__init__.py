@@ -1,1 +1,58 @@
-"""The CIFAR-10 multi-GPU tutorial."""
+"""The CIFAR-10 multi-GPU tutorial, for TensorFlow 2 and Keras 3.
+
+The names in `__all__` are the public API: see docs/api.md. The modules are there to be read and
+forked, and may change. TensorFlow is imported only when a name that needs it is first used.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from cifar10.config import RunConfig
+from cifar10.errors import Cifar10Error
+from cifar10.recipes import Recipe, get_recipe
+from cifar10.runtime import import_tensorflow as _import_tensorflow
+
+if TYPE_CHECKING:
+    from cifar10.data import load_dataset
+    from cifar10.data.dataset import Dataset
+    from cifar10.evaluation import evaluate
+    from cifar10.exporting import export
+    from cifar10.inference import Prediction, predict
+    from cifar10.scoring import EvalResult
+    from cifar10.training import TrainResult, train
+
+__all__ = [
+    "Cifar10Error",
+    "Dataset",
+    "EvalResult",
+    "Prediction",
+    "Recipe",
+    "RunConfig",
+    "TrainResult",
+    "evaluate",
+    "export",
+    "get_recipe",
+    "load_dataset",
+    "predict",
+    "train",
+]
+
+_HOMES = {
+    "Dataset": "data.dataset",
+    "load_dataset": "data",
+    "EvalResult": "scoring",
+    "evaluate": "evaluation",
+    "export": "exporting",
+    "Prediction": "inference",
+    "predict": "inference",
+    "TrainResult": "training",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cifar10' has no attribute {name!r}")
+    if not _HOMES[name].startswith("data"):
+        _import_tensorflow()
+    return getattr(import_module(f"cifar10.{_HOMES[name]}"), name)

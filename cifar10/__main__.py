@@ -1,0 +1,4 @@
+from cifar10.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,95 @@
+"""A trained model with its preprocessing: what evaluation, prediction and export all run.
+
+Tutorial: docs/tutorial.md#evaluating-a-model
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+
+from cifar10.errors import Cifar10Error, require_choice
+from cifar10.models import build_model
+from cifar10.models.custom import ModelSource
+from cifar10.models.variables import assign_weights, named_weights, set_precision
+from cifar10.runs.checkpoints import Checkpoint
+from cifar10.runs.reading import SavedRun
+from cifar10.runs.record import RunRecord
+from cifar10.runs.stored_model import read_model
+
+
+@dataclass
+class Classifier:
+    folder: Path
+    record: RunRecord
+    model: keras.Model
+    weights: str  # "averaged" or "raw"
+    step: int = 0
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        values = checkpoint.weights(averaged=self.weights == "averaged")
+        shapes = {name: tuple(weight.shape) for name, weight in named_weights(self.model).items()}
+        if shapes != {name: value.shape for name, value in values.items()}:
+            raise Cifar10Error(
+                f"The weights in {self.folder} do not fit this model. If it is your own, pass the "
+                "--model that it was trained with."
+            )
+        assign_weights(self.model, values)
+        self.step = checkpoint.step
+
+    def logits(self, images: tf.Tensor, tta: bool = False) -> tf.Tensor:
+        """Map uint8 images [batch, height, width, 3] to logits [batch, classes]."""
+        if not tta:
+            return self.model(self.record.preprocessing(images), training=False)
+
+        # Test-time augmentation: the image counts for half, and two one-pixel shifts for the rest.
+        padded = tf.pad(tf.cast(images, tf.float32), [[0, 0], [1, 1], [1, 1], [0, 0]], "REFLECT")
+        views = [(0.5, images), (0.25, padded[:, :-2, :-2]), (0.25, padded[:, 2:, 2:])]
+        if self.record.recipe.mirror != "none":
+            mirrored = [(weight, tf.reverse(view, axis=[2])) for weight, view in views]
+            views = [(weight / 2, view) for weight, view in views + mirrored]
+        return tf.add_n([weight * self.logits(view) for weight, view in views])
+
+    @property
+    def image_spec(self) -> tf.TensorSpec:
+        return tf.TensorSpec([None, *self.record.preprocessing.image_size, 3], tf.uint8, "images")
+
+
+def chosen_weights(record: RunRecord, weights: str = "auto") -> str:
+    require_choice("weights", weights, ("auto", "averaged", "raw"))
+    if weights == "averaged" and not record.recipe.average_decay:
+        raise Cifar10Error(
+            f"The {record.recipe.name} recipe keeps no averaged weights. Pass --weights=raw."
+        )
+    return "averaged" if record.recipe.average_decay and weights != "raw" else "raw"
+
+
+def load_classifier(
+    folder: Path, weights: str = "auto", model: ModelSource | None = None
+) -> Classifier:
+    """Build a run's model, and give it the weights of the newest whole checkpoint."""
+    run = SavedRun(folder)
+    record = run.record()
+    weights = chosen_weights(record, weights)
+    checkpoint = newest_checkpoint(run)
+    if record.recipe.network != "custom" and model is not None:
+        raise Cifar10Error(f"{folder} holds a built-in network. Leave --model out.")
+    if record.recipe.network == "custom" and model is None:
+        model = read_model(folder)
+    size, classes = record.preprocessing.crop_size, len(record.class_names)
+    classifier = Classifier(
+        folder, record, build_model(record.recipe, size, classes, model), weights
+    )
+    set_precision(classifier.model, use_fp16=False)
+    classifier.restore(checkpoint)
+    return classifier
+
+
+def newest_checkpoint(run: SavedRun) -> Checkpoint:
+    checkpoint = run.newest()
+    if checkpoint is None:
+        raise Cifar10Error(
+            f"{run.folder} has no checkpoint yet. Wait for training to save one, or run it again."
+        )
+    return checkpoint

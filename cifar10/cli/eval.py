@@ -1,0 +1,87 @@
+"""Score a run's newest checkpoint, or watch a live run.
+
+Tutorial: docs/tutorial.md#evaluating-a-model
+"""
+
+import logging
+import math
+from contextlib import closing
+from datetime import datetime
+from pathlib import Path
+
+from absl import flags
+
+import cifar10
+from cifar10.cli import common
+from cifar10.runtime import import_tensorflow
+
+log = logging.getLogger("cifar10")
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    common.define_run_flags(values)
+    flags.DEFINE_string("eval_data", "test", "test, train_eval or holdout.", values)
+    flags.DEFINE_integer(
+        "num_examples", None, "Score only the first images. Default: all.", flag_values=values
+    )
+    flags.DEFINE_bool(
+        "tta", False, "Average over shifted and mirrored views of each image.", values
+    )
+    flags.DEFINE_integer("batch_size", 100, "Images scored at once.", flag_values=values)
+    common.define_other_data_flags(values)
+    common.define_device_flags(values)
+    flags.DEFINE_bool(
+        "run_once", True, "--norun_once scores each checkpoint until the run finishes.", values
+    )
+    flags.DEFINE_float(
+        "eval_interval_secs", 5, "Seconds between looks for a new checkpoint.", flag_values=values
+    )
+    flags.DEFINE_string(
+        "eval_dir",
+        None,
+        "Write TensorBoard summaries here. Default when watching: RUN/eval.",
+        values,
+    )
+    common.define_json_flag(values)
+
+
+def run(values: flags.FlagValues, arguments: list[str]) -> None:
+    interval = values.eval_interval_secs
+    if not 0 <= interval < math.inf:
+        raise cifar10.Cifar10Error(f"--eval_interval_secs={interval:g} is no wait. Pass 0 or more.")
+    import_tensorflow()
+    from cifar10.evaluation import Evaluation
+    from cifar10.reporting.summaries import Summaries
+    from cifar10.runs.folder import run_or_newest
+    from cifar10.watching import wait_for_run, watch
+
+    options = common.from_flags(values, Evaluation)
+    evaluation = Evaluation(**options)
+    if values.run_once:
+        folder, eval_dir = run_or_newest(values.checkpoint_dir), values.eval_dir
+        results = iter([cifar10.evaluate(folder, **options)])
+    else:
+        live = wait_for_run(values.checkpoint_dir, interval)
+        folder, eval_dir = live.folder, values.eval_dir or live.folder / "eval"
+        results = watch(live, evaluation, interval)
+    for result in results:
+        _show(result, folder, values.json)
+        if eval_dir:
+            with closing(Summaries(Path(eval_dir).expanduser(), "--eval_dir")) as summaries:
+                scalars = {"Precision @ 1": result.accuracy, "eval_loss": result.loss}
+                summaries.scalars(result.step, scalars)
+
+
+def _show(result: "cifar10.EvalResult", folder: Path, as_json: bool) -> None:
+    if as_json:
+        common.print_json(common.shown_fields(result))
+        return
+    log.info(f"{datetime.now()}: precision @ 1 = {result.accuracy:.3f}")
+    log.info(
+        f"{folder}, step {result.step}, {result.weights} weights{', with TTA' * result.tta}: "
+        f"{result.correct}/{result.total} correct on the {result.split} split of {result.dataset}, "
+        f"loss {result.loss:.3f}"
+    )
+    width = max(map(len, result.per_class))
+    for name, accuracy in result.per_class.items():
+        log.info(f"  {name:<{width}}  {'no images' if accuracy is None else f'{accuracy:6.1%}'}")

@@ -1,0 +1,33 @@
+"""Start several workers on this machine, as if each had its own.
+
+Tutorial: docs/tutorial.md#several-machines
+"""
+
+import logging
+
+from absl import flags
+
+from cifar10.cli import parsing, train
+from cifar10.errors import Cifar10Error, require_at_least
+
+log = logging.getLogger("cifar10")
+
+ARGUMENTS = "-- TRAIN_FLAGS"
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_integer("workers", 2, "Processes to start.", flag_values=values)
+
+
+def run(values: flags.FlagValues, arguments: list[str]) -> int:
+    from cifar10.parallel.launcher import run_workers
+    from cifar10.reporting.console import show_messages
+
+    require_at_least("workers", values.workers, 1)
+    train_flags, _ = parsing.parse(train, arguments)
+    config = train.checked_config(train_flags)
+    if values.workers > 1 and config.variable_update == "cpu_average":
+        raise Cifar10Error("Workers need --variable_update=all_reduce. Leave that flag out.")
+    show_messages(keep_stdout_free=train_flags.json)
+    log.warning("While they run, workers listen on every network interface, with no password.")
+    return run_workers(values.workers, config, arguments)

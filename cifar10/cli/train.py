@@ -1,0 +1,105 @@
+"""Train a network on one tower per GPU, or continue the same run.
+
+Tutorial: docs/tutorial.md#training-a-model-using-multiple-gpu-cards
+"""
+
+import logging
+
+from absl import flags
+
+import cifar10
+from cifar10.cli import common
+from cifar10.parallel.tf_config import read_tf_config
+
+log = logging.getLogger("cifar10")
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    def integer(name: str, default: int | None, text: str) -> None:
+        flags.DEFINE_integer(name, default, text, flag_values=values)
+
+    def number(name: str, text: str) -> None:
+        flags.DEFINE_float(name, None, text, flag_values=values)
+
+    def string(name: str, default: str | None, text: str) -> None:
+        flags.DEFINE_string(name, default, text, values)
+
+    def switch(name: str, default: bool | None, text: str) -> None:
+        flags.DEFINE_bool(name, default, text, values)
+
+    integer("num_gpus", 1, "Towers in this process. Any number works, with or without GPUs.")
+    string("recipe", "quick", "quick, classic (the 2015 tutorial's) or accurate.")
+    string("model", None, "FILE.py:FUNCTION: your own Keras model, in place of the recipe's.")
+    string(
+        "dataset",
+        None,
+        "cifar10, cifar100, mnist, fashion_mnist, shapes, or the path of your own data. "
+        "Default: cifar10, or shapes where that cannot be had.",
+    )
+    string("data_dir", None, "Where named data sets are kept. Default: your cache folder.")
+    integer("image_size", 32, "Pictures are scaled and centre-cropped to this many pixels a side.")
+    switch("skip_bad_images", False, "Go on without the files that cannot be read.")
+    integer("holdout", 0, "Keep this many training images for validation.")
+    string("train_dir", None, "The run folder. Default: runs/DATASET-RECIPE, numbered if taken.")
+    integer("batch_size", None, "Images per tower. Default: the recipe's batch over all towers.")
+    integer("max_steps", None, "The run's length in steps. Default: the recipe's length.")
+    number("epochs", "The run's length in passes over the data.")
+    number("learning_rate", "The highest rate of the schedule. Default: the recipe's.")
+    integer("seed", 0, "Decides the first weights, the order of the images and their distortions.")
+    string("init_from", None, "Start from the weights of this run, ours or the 2015 scripts'.")
+    common.define_device_flags(values)
+    integer("gpu_memory_mb", None, "Use at most this much of each card. Default: grow as needed.")
+    string(
+        "variable_update",
+        None,
+        "cpu_average or all_reduce. Default: cpu_average; with several workers, all_reduce.",
+    )
+    switch("use_fp16", False, "Mixed precision, with dynamic loss scaling. Slow on a CPU.")
+    switch("xla", None, "Compile each tower with XLA. Default: on GPUs only.")
+    integer("log_frequency", 10, "Steps between log lines, and between lines of metrics.jsonl.")
+    integer("checkpoint_steps", None, "Steps between checkpoints. Default: every 30 seconds.")
+    switch("log_device_placement", False, "Print each op of the step, with its type and device.")
+    common.define_json_flag(values)
+
+
+def checked_config(values: flags.FlagValues) -> cifar10.RunConfig:
+    """Refuse what can be refused before anything slow has been loaded."""
+    cifar10.get_recipe(values.recipe)
+    read_tf_config()
+    return cifar10.RunConfig(**common.from_flags(values, cifar10.RunConfig))
+
+
+def run(values: flags.FlagValues, arguments: list[str]) -> None:
+    config = checked_config(values)
+    dataset, notice = _load_data(values)
+    if notice:
+        log.warning(notice)
+    result = cifar10.train(dataset, values.recipe, config, model=values.model)
+
+    if result.images_per_sec:
+        log.info(
+            f"Trained in {result.train_seconds:.0f} s, at {result.images_per_sec:,.0f} images/s "
+            f"({result.input_wait:.1%} of it waiting for input)."
+        )
+    if result.holdout_accuracy is not None:
+        log.info(f"Holdout accuracy on {result.dataset}: {result.holdout_accuracy:.2%}")
+    log.info(f"Test accuracy on {result.dataset}: {result.accuracy:.2%}")
+    log.info(f"Next: {common.command_line('eval', f'--checkpoint_dir={result.train_dir}')}")
+    if notice:
+        log.warning(notice)
+    if values.json:
+        common.print_json(common.shown_fields(result))
+
+
+def _load_data(values: flags.FlagValues) -> tuple["cifar10.Dataset", str | None]:
+    """Return the data, and a notice if it is a stand-in for CIFAR-10."""
+    from cifar10.data import DataUnavailable
+
+    options = {name: values[name].value for name in ("image_size", "skip_bad_images", "holdout")}
+    try:
+        return cifar10.load_dataset(values.dataset or "cifar10", values.data_dir, **options), None
+    except DataUnavailable as reason:
+        if values.dataset or values.data_dir:
+            raise
+        notice = f"This run uses the built-in data set `shapes`, NOT CIFAR-10. {reason}"
+        return cifar10.load_dataset("shapes", **options), notice

@@ -1,0 +1,50 @@
+"""From stored pixels to what the network takes. Evaluation, prediction and export all use this.
+
+Tutorial: docs/tutorial.md#model-inputs
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from cifar10.data.dataset import Images, Split
+from cifar10.recipes import Recipe
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    image_size: tuple[int, ...]  # height and width in the data set
+    crop_size: tuple[int, ...]  # height and width that the network sees
+    mean: tuple[float, ...] | None = None  # per channel; None standardises each image by itself
+    std: tuple[float, ...] | None = None
+
+    @classmethod
+    def fit(cls, recipe: Recipe, train: Split) -> "Preprocessing":
+        image_size = train.pixels.shape[1:3]
+        crop_size = tuple(round(side * recipe.crop) for side in image_size)
+        if recipe.normalize == "per_image":
+            return cls(image_size, crop_size)
+        pixels = sample_images(train).reshape(-1, 3)
+        mean, std = pixels.mean(axis=0), np.maximum(pixels.std(axis=0), 1)
+        return cls(image_size, crop_size, tuple(mean.tolist()), tuple(std.tolist()))
+
+    def __call__(self, images: tf.Tensor | Images) -> tf.Tensor:
+        """Cut out the centre of uint8 `images` [batch, height, width, 3], and normalise it."""
+        height, width = self.crop_size
+        top, left = (self.image_size[0] - height) // 2, (self.image_size[1] - width) // 2
+        centre = images[:, top : top + height, left : left + width]
+        return self.normalize(tf.cast(centre, tf.float32))
+
+    def normalize(self, images: tf.Tensor) -> tf.Tensor:
+        if self.mean is None:
+            return tf.image.per_image_standardization(images)
+        # Whole rows of constants: broadcasting over only three channels is several times slower.
+        mean, std = (np.tile(v, (self.crop_size[1], 1)) for v in (self.mean, self.std or ()))
+        return (images - mean) * (1 / std)
+
+
+def sample_images(split: Split) -> Images:
+    """Return about a million pixels' worth of images from all over the split."""
+    count = max(8, 2**20 // (split.pixels.shape[1] * split.pixels.shape[2]))
+    return split.images(np.sort(np.random.default_rng(0).permutation(len(split))[:count]))

@@ -1,0 +1,1 @@
+"""What `cifar10 doctor` looks at and tries."""

@@ -1,0 +1,123 @@
+"""The user's own model: building it, and checking that the towers can train it.
+
+Tutorial: docs/tutorial.md#your-own-model
+"""
+
+import hashlib
+import runpy
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from cifar10.errors import Cifar10Error
+from cifar10.models.variables import all_layers
+
+Builder = Callable[[tuple[int, ...], int], keras.Model]
+ModelSource = str | keras.Model | Builder  # the string is FILE.py:FUNCTION
+
+
+def custom_network(source: ModelSource, shape: tuple[int, ...], num_classes: int) -> keras.Model:
+    model = source
+    if isinstance(source, str):
+        model = _build_from_file(source, shape, num_classes)
+    elif not isinstance(source, keras.Model):
+        model = source(shape, num_classes)
+    if not isinstance(model, keras.Model):
+        raise Cifar10Error(
+            f"--model: the function returned {type(model).__name__}. Return a keras.Model."
+        )
+    _check_outputs(model, shape, num_classes)
+    return model
+
+
+def _build_from_file(spec: str, shape: tuple[int, ...], num_classes: int) -> keras.Model:
+    file, _, function = spec.rpartition(":")
+    if not file or not function.isidentifier():
+        raise Cifar10Error(f"--model={spec} names no function. Write --model=FILE.py:FUNCTION.")
+    path = Path(file).expanduser().resolve()
+    if not path.is_file():
+        raise Cifar10Error(f"--model: there is no file {path}. Check the path.")
+    with _as_script(path):
+        names = runpy.run_path(str(path))
+        if not callable(names.get(function)):
+            raise Cifar10Error(
+                f"--model: {file} has no function {function}. "
+                f"Define {function}(input_shape, num_classes) there."
+            )
+        return names[function](shape, num_classes)
+
+
+@contextmanager
+def _as_script(path: Path) -> Iterator[None]:
+    """Let the file import its neighbours, and report its errors by line."""
+    sys.path.insert(0, str(path.parent))
+    try:
+        yield
+    except Cifar10Error:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        raise Cifar10Error(
+            f"--model: {path}{lines[-1] if lines else ''} raised {type(error).__name__}: {error}\n"
+            "Fix the file, so that FUNCTION(input_shape, num_classes) returns a Keras model."
+        ) from error
+    finally:
+        sys.path.remove(str(path.parent))
+
+
+def _check_outputs(model: keras.Model, shape: tuple[int, ...], num_classes: int) -> None:
+    images = np.random.default_rng(0).normal(size=(3, *shape)).astype(np.float32)
+    try:
+        outputs = model(images)
+    except Exception as error:
+        raise Cifar10Error(
+            f"--model cannot take images of shape {shape}. Build it for that input_shape.\n{error}"
+        ) from error
+    found = keras.tree.map_structure(lambda output: ("batch", *output.shape[1:]), outputs)
+    if found != ("batch", num_classes):
+        raise Cifar10Error(
+            f"--model has the output shape {found}, but the data has {num_classes} classes. "
+            f"End it with Dense({num_classes}), on a flat or pooled input.".replace("'", "")
+        )
+    outputs = np.asarray(outputs)
+    if (outputs >= 0).all() and np.allclose(outputs.sum(axis=1), 1, atol=1e-3):
+        raise Cifar10Error("--model gives probabilities, not logits. Remove its last softmax.")
+    if not model.trainable_variables:
+        raise Cifar10Error("--model has no trainable weights. Unfreeze at least one layer.")
+
+
+def architecture_digest(model: keras.Model) -> str:
+    """Tell one design from another, whatever names Keras happened to give the layers."""
+
+    def plain(value: object) -> object:
+        if isinstance(value, dict):
+            ignored = {"name", "dtype", "seed", "shared_object_id", "module", "code", "closure"}
+            return {key: plain(item) for key, item in value.items() if key not in ignored}
+        if isinstance(value, list | tuple):
+            return [plain(item) for item in value]
+        return value if isinstance(value, int | float | str) else None
+
+    layers = [layer for layer in all_layers(model) if not isinstance(layer, keras.Model)]
+    design = [(type(layer).__name__, plain(_config(layer))) for layer in layers]
+    shapes = [(tuple(weight.shape), weight.trainable) for weight in model.weights]
+    return hashlib.sha256(repr((design, shapes)).encode()).hexdigest()[:12]
+
+
+def _config(layer: keras.Layer) -> dict[str, object]:
+    try:
+        return layer.get_config()
+    except (NotImplementedError, TypeError, ValueError):  # its type and weights must do
+        return {}
+
+
+def weights_digest(model: keras.Model) -> str:
+    digest = hashlib.sha256()
+    for weight in model.weights:
+        digest.update(weight.numpy().tobytes())
+    return digest.hexdigest()[:12]

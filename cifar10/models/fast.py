@@ -1,0 +1,87 @@
+"""The network of the `quick` and `accurate` recipes, after Keller Jordan's airbench.
+
+Tutorial: docs/tutorial.md#from-hours-to-minutes
+"""
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers
+from numpy.lib.stride_tricks import sliding_window_view
+
+from cifar10.recipes import Recipe
+
+STEM_PATTERNS = 8
+
+
+def fast_network(recipe: Recipe, num_classes: int) -> keras.Model:
+    """Map images of any size from 16 x 16 up to logits [batch, num_classes]."""
+    images = keras.Input((None, None, 3))
+    stem = layers.Conv2D(2 * STEM_PATTERNS, 2, use_bias=False, trainable=False, name="stem")
+    x = layers.ReLU(name="stem_relu")(stem(images))
+    for number, width in enumerate(recipe.widths, 1):
+        x = convolution(width, "valid" if number == 1 else "same", f"conv{number}a")(x)
+        x = first = normalize_and_activate(layers.MaxPooling2D(2)(x), f"{number}a")
+        if number < len(recipe.widths):
+            x = convolution(width, "same", f"conv{number}b")(x)
+        else:  # the same, but oneDNN's own padding is 100 times slower on maps smaller than 3 x 3
+            x = convolution(width, "valid", f"conv{number}b")(layers.ZeroPadding2D(1)(x))
+        x = normalize_and_activate(x, f"{number}b")
+        if recipe.residual:
+            x = x + first
+    x = layers.Rescaling(1 / recipe.widths[-1])(layers.GlobalMaxPooling2D()(x))
+    unit_variance = keras.initializers.RandomNormal(stddev=1)
+    head = layers.Dense(num_classes, use_bias=False, kernel_initializer=unit_variance, name="head")
+    return keras.Model(images, head(x), name="fast")
+
+
+def convolution(filters: int, padding: str, name: str) -> layers.Conv2D:
+    return layers.Conv2D(
+        filters, 3, padding=padding, use_bias=False, kernel_initializer=identity_first, name=name
+    )
+
+
+def identity_first(shape: tuple[int, ...], dtype: str | None = None) -> np.ndarray:
+    """Start with filters that pass each input channel through, and make the others random."""
+    kernel = keras.initializers.VarianceScaling(1 / 3, distribution="uniform")(shape).numpy()
+    passed = range(min(shape[2:]))
+    kernel[..., passed] = 0
+    kernel[1, 1, passed, passed] = 1
+    return kernel
+
+
+def normalize_and_activate(x: keras.KerasTensor, suffix: str) -> keras.KerasTensor:
+    norm = FusedBatchNorm(momentum=0.6, epsilon=1e-4, scale=False, name=f"norm{suffix}")
+    return layers.ReLU(name=f"relu{suffix}")(norm(x))
+
+
+class FusedBatchNorm(layers.BatchNormalization):
+    """Keras's layer without a scale, as one kernel instead of a dozen passes over the maps."""
+
+    def call(self, inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
+        offset, *moving = (v.value for v in (self.beta, self.moving_mean, self.moving_variance))
+        outputs, *statistics = tf.compat.v1.nn.fused_batch_norm(
+            inputs,
+            np.ones(offset.shape, np.float32),
+            offset,
+            *moving,
+            epsilon=self.epsilon,
+            is_training=bool(training),
+            exponential_avg_factor=1 - self.momentum,
+        )
+        if training:
+            self.moving_mean.assign(statistics[0])
+            self.moving_variance.assign(statistics[1])
+        return outputs
+
+
+def whiten_stem(model: keras.Model, images: np.ndarray) -> None:
+    """Set the frozen stem so that, on normalised `images`, its outputs are uncorrelated.
+
+    Neighbouring pixels are nearly alike, which makes gradient descent on them slow. The filters
+    are the main patterns of 2 x 2 patches, scaled to equal strength, and their negatives.
+    """
+    patches = sliding_window_view(images, (2, 2, 3), axis=(1, 2, 3)).reshape(-1, 12)
+    strengths, patterns = np.linalg.eigh(patches.T.astype(np.float64) @ patches / len(patches))
+    filters = (patterns / np.sqrt(strengths + 0.0005))[:, -STEM_PATTERNS:].reshape(2, 2, 3, -1)
+    model.get_layer("stem").kernel.assign(np.concatenate([filters, -filters], axis=-1))

@@ -1,0 +1,72 @@
+"""Names for a Keras model's variables, and calling the model with values kept elsewhere."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+Tensors = dict[str, tf.Tensor]
+
+
+def named_weights(model: keras.Model) -> dict[str, keras.Variable]:
+    """Name each weight LAYER/VARIABLE, alike every time that the model is built.
+
+    Keras numbers unnamed layers across the whole process (dense_7), so we count them afresh.
+    """
+    seen: Counter[str] = Counter()
+    named = {}
+    for weight in model.weights:
+        name = "/".join(re.sub(r"_\d+$", "", part) for part in weight.path.split("/")[-2:])
+        named[f"{name}_{seen[name]}" if seen[name] else name] = weight
+        seen[name] += 1
+    return named
+
+
+def assign_weights(model: keras.Model, values: Mapping[str, np.ndarray | tf.Variable]) -> None:
+    for name, weight in named_weights(model).items():
+        weight.assign(tf.convert_to_tensor(values[name]))
+
+
+def call_with(
+    model: keras.Model, weights: Tensors, images: tf.Tensor, seed: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor, Tensors]:
+    """Run `model` in training mode on `weights`, touching none of its own variables.
+
+    Returns float32 logits, the sum of the regularisers' penalties, and new values for the weights
+    that the call would have changed: batch norm's statistics. `seed` [2] drives dropout.
+    """
+    names = {id(weight): name for name, weight in named_weights(model).items()}
+    trainable = [weights[names[id(variable)]] for variable in model.trainable_variables]
+    others = [  # those that are no weights are the states of random layers
+        weights[names[id(variable)]]
+        if id(variable) in names
+        else tf.cast(seed, variable.dtype) + tf.constant([0, 1000 * index], variable.dtype)
+        for index, variable in enumerate(model.non_trainable_variables)
+    ]
+    logits, new_values, penalties = model.stateless_call(
+        trainable, others, images, training=True, return_losses=True
+    )
+    statistics = {
+        names[id(variable)]: new
+        for variable, old, new in zip(
+            model.non_trainable_variables, others, new_values, strict=True
+        )
+        if id(variable) in names and new is not old
+    }
+    penalty = sum((tf.reduce_sum(tf.cast(p, tf.float32)) for p in penalties), tf.constant(0.0))
+    return tf.cast(logits, tf.float32), penalty, statistics
+
+
+def all_layers(model: keras.Model) -> list[keras.Layer]:
+    """List the model and its layers, those inside other layers too."""
+    return model._flatten_layers()  # Keras has no public way to look inside a layer
+
+
+def set_precision(model: keras.Model, use_fp16: bool) -> None:
+    """Compute in float16 or in float32. The variables stay float32 in both."""
+    for layer in all_layers(model):
+        if not isinstance(layer, keras.layers.InputLayer):
+            layer.dtype_policy = "mixed_float16" if use_fp16 else "float32"

@@ -1,0 +1,1 @@
+"""Update rules, schedules and loss scaling."""

@@ -1,0 +1,1 @@
+"""Devices, the towers, and the tf.distribute modes."""

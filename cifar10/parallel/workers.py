@@ -1,0 +1,140 @@
+"""Several processes that train one run: joining them, and letting them agree.
+
+Tutorial: docs/tutorial.md#several-machines
+"""
+
+import json
+import logging
+import os
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from itertools import count
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from cifar10.errors import Cifar10Error
+from cifar10.parallel.tf_config import Cluster
+
+log = logging.getLogger("cifar10")
+
+_GROUP_KEY = 1_000_000  # far from the keys that tf.distribute hands out
+
+
+class Workers:
+    """A process that trains alone is a team of one, so the training loop has no second case."""
+
+    index = 0
+    count = 1
+    strategy: tf.distribute.Strategy | None = None
+
+    @property
+    def is_chief(self) -> bool:
+        return self.index == 0
+
+    def exchange(self, value: Any) -> list[Any]:
+        """Give a JSON value to all workers, and return everyone's, the chief's first."""
+        return [value]
+
+    def highest(self, number: int) -> int:
+        """Return the highest of the workers' numbers. It is cheap enough for every step."""
+        return number
+
+    @contextmanager
+    def explained_errors(self) -> Iterator[None]:
+        yield
+
+    @contextmanager
+    def failing_together(self) -> Iterator[None]:
+        """If one worker meets a problem in this block, all of them stop with its message."""
+        try:
+            yield
+        except Cifar10Error as error:
+            self.exchange(str(error))
+            raise
+        for index, problem in enumerate(self.exchange(None)):
+            if problem:
+                raise Cifar10Error(f"Worker {index} stopped: {problem}")
+
+    def require_same(self, values: dict[str, Any], fix: str) -> None:
+        chief, *others = self.exchange(values)
+        for index, theirs in enumerate(others, 1):
+            for name in chief:
+                if theirs.get(name) != chief[name]:
+                    raise Cifar10Error(
+                        f"The workers differ in {name}: {chief[name]} on worker 0, "
+                        f"{theirs.get(name)} on worker {index}. {fix}"
+                    )
+
+
+class ConnectedWorkers(Workers):
+    def __init__(self, cluster: Cluster) -> None:
+        self.index, self.count = cluster.index, len(cluster.addresses)
+        self._addresses = cluster.addresses
+        self._timeout = _timeout_seconds()
+        self._keys = count(_GROUP_KEY + 1)
+        log.info(f"Worker {self.index} of {self.count}: waiting for the others.")
+        # The constructor waits for ever for an absent worker, so a thread waits in our place.
+        joined: Future[tf.distribute.Strategy] = Future()
+        threading.Thread(target=self._join, args=(joined,), daemon=True).start()
+        try:
+            self.strategy = joined.result(self._timeout)
+        except (TimeoutError, tf.errors.OpError) as error:
+            raise Cifar10Error(
+                f"The workers did not all join within {self._timeout:g} s: "
+                f"{', '.join(self._addresses)}. Check that each one is running, that its port is "
+                "free and that all have the same cluster in TF_CONFIG, or raise "
+                "CIFAR10_WORKER_TIMEOUT."
+            ) from error
+
+    def _join(self, joined: Future[tf.distribute.Strategy]) -> None:
+        options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=self._timeout)
+        try:
+            joined.set_result(tf.distribute.MultiWorkerMirroredStrategy(None, options))
+        except Exception as error:
+            joined.set_exception(error)
+
+    def exchange(self, value: Any) -> list[Any]:
+        text = json.dumps(value).encode()
+        padded = np.frombuffer(text.ljust(self.highest(len(text))), np.uint8)
+        return [json.loads(bytes(row.tolist())) for row in self._gather(padded, next(self._keys))]
+
+    def highest(self, number: int) -> int:
+        return int(self._gather(np.array([number]), _GROUP_KEY).max())
+
+    def _gather(self, numbers: np.ndarray, key: int) -> np.ndarray:
+        with tf.device("/CPU:0"):
+            return tf.raw_ops.CollectiveGatherV2(
+                input=numbers[None].astype(np.int32),
+                group_size=self.count,
+                group_key=_GROUP_KEY,
+                instance_key=key,
+                ordering_token=[],
+                timeout_seconds=self._timeout,
+            ).numpy()
+
+    @contextmanager
+    def explained_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (
+            tf.errors.UnavailableError,
+            tf.errors.DeadlineExceededError,
+            tf.errors.AbortedError,
+            tf.errors.CancelledError,
+        ) as error:
+            raise Cifar10Error(
+                f"Worker {self.index} lost contact with another worker ({type(error).__name__}). "
+                "Start all of them again with the same command: the run resumes from its last "
+                "checkpoint."
+            ) from error
+
+
+def _timeout_seconds() -> float:
+    text = os.environ.get("CIFAR10_WORKER_TIMEOUT", "60")
+    if not text.isdecimal() or not int(text):
+        raise Cifar10Error(f"CIFAR10_WORKER_TIMEOUT is {text!r}. Set it to a number of seconds.")
+    return int(text)

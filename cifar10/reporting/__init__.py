@@ -1,0 +1,1 @@
+"""What a run shows: messages, progress, TensorBoard summaries and the HTML report."""

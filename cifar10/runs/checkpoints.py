@@ -1,0 +1,90 @@
+"""Checkpoints: one file of named arrays per save, with a checksum inside.
+
+Tutorial: docs/tutorial.md#stopping-and-resuming
+"""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from cifar10.errors import Cifar10Error
+from cifar10.runs.files import PARTIAL, atomic_write, explained_write_errors
+
+KEEP = 3
+FOLDER_NAME = "checkpoints"
+_FILE_NAME = re.compile(r"step-(\d{8,})\.npz")
+
+Arrays = dict[str, np.ndarray]
+
+
+class DamagedCheckpoint(Cifar10Error):
+    pass
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    arrays: Arrays
+
+    def weights(self, averaged: bool) -> Arrays:
+        """The model's weights. Frozen ones and batch norm's statistics have no averages."""
+        return self._under("weights/") | (self._under("averages/") if averaged else {})
+
+    def _under(self, prefix: str) -> Arrays:
+        return {k.removeprefix(prefix): v for k, v in self.arrays.items() if k.startswith(prefix)}
+
+
+def checkpoint_path(run: Path, step: int) -> Path:
+    return run / FOLDER_NAME / f"step-{step:08d}.npz"
+
+
+def saved_steps(run: Path) -> list[int]:
+    names = (_FILE_NAME.fullmatch(path.name) for path in (run / FOLDER_NAME).glob("step-*"))
+    return sorted(int(name[1]) for name in names if name)
+
+
+def checksum(arrays: Arrays) -> str:
+    digest = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()
+
+
+def save(run: Path, arrays: Arrays) -> None:
+    """Write a checkpoint, and only then remove the oldest ones."""
+    step = int(arrays["step"])
+    path = checkpoint_path(run, step)
+    with explained_write_errors(path):
+        path.parent.mkdir(exist_ok=True)
+        for left_by_a_crash in path.parent.glob(f".step-*.npz{PARTIAL}"):
+            left_by_a_crash.unlink()
+        with atomic_write(path) as file:
+            np.savez(file, allow_pickle=False, sha256=checksum(arrays), **arrays)
+        for old in [saved for saved in saved_steps(run) if saved <= step][:-KEEP]:
+            checkpoint_path(run, old).unlink()
+
+
+def load(run: Path, step: int) -> Checkpoint:
+    """Raises FileNotFoundError if a live run has just pruned this one."""
+    path = checkpoint_path(run, step)
+    with path.open("rb") as file:
+        try:
+            arrays = dict(np.load(file, allow_pickle=False))
+            if str(arrays.pop("sha256")) != checksum(arrays) or arrays["step"] != step:
+                raise ValueError("wrong checksum")
+        except Exception as error:  # a flipped bit can make a zip reader raise almost anything
+            raise DamagedCheckpoint(f"The checkpoint {path} is damaged.") from error
+    return Checkpoint(step, arrays)
+
+
+def set_aside_after(run: Path, step: int) -> None:
+    """Rename the damaged checkpoints that a resume has passed over, so that none is lost."""
+    for later in saved_steps(run):
+        if later > step:
+            path = checkpoint_path(run, later)
+            with explained_write_errors(path):
+                path.replace(path.with_suffix(".damaged"))

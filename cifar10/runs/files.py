@@ -1,0 +1,50 @@
+"""Writing files so that a crash at any moment leaves the old one or the new one, never a part."""
+
+import errno
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from cifar10.errors import Cifar10Error
+
+PARTIAL = ".partial"
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    partial = path.with_name(f".{path.name}{PARTIAL}")
+    with explained_write_errors(path):
+        try:
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+        _sync_folder(path.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    """A rename lasts only once the folder is on disk too."""
+    if sys.platform != "win32":  # which cannot open a folder
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextmanager
+def explained_write_errors(path: Path, flag: str = "--train_dir") -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            fix = "Free some disk space and run the same command again: what was saved is whole."
+        else:
+            fix = f"Pass a {flag} that you can write to."
+        raise Cifar10Error(f"Cannot write {path}: {error.strerror or error}. {fix}") from error

@@ -1,0 +1,78 @@
+"""Starting TensorFlow: settings that must be made before it is imported, and a quiet import."""
+
+import math
+import os
+import platform
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import metadata
+from pathlib import Path
+
+from cifar10.errors import Cifar10Error
+
+_START_UP_NOISE = re.compile(
+    r".*All log messages before absl::InitializeLog.*\n"
+    r"|.*oneDNN custom operations are on.*\n"
+    # No usable driver. Where that matters, parallel/devices.py says so in plain words.
+    r"|.*failed call to cuInit.*\n(=== Source Location Trace.*\n(.*\.cc:\d+\n)*\n?)?"
+)
+
+
+def import_tensorflow() -> None:
+    """Import TensorFlow and Keras. Environment variables that the user has set win."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # errors only
+    os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+    if platform.machine().lower() in ("x86_64", "amd64"):
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # off by default on some processors
+    if os.environ["KERAS_BACKEND"] != "tensorflow":
+        raise Cifar10Error(
+            f"KERAS_BACKEND is {os.environ['KERAS_BACKEND']!r}, but the towers are written in "
+            "TensorFlow. Set KERAS_BACKEND=tensorflow, or unset it."
+        )
+    with without_start_up_noise():
+        import keras  # noqa: F401
+        import tensorflow  # noqa: F401
+
+
+@contextmanager
+def without_start_up_noise() -> Iterator[None]:
+    """Hold back what native code writes to standard error, then pass on all but known noise."""
+    sys.stderr.flush()
+    standard_error = os.dup(2)
+    with tempfile.TemporaryFile("w+", errors="replace") as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        finally:
+            sys.stderr.flush()
+            os.dup2(standard_error, 2)
+            os.close(standard_error)
+            held.seek(0)
+            sys.stderr.write(_START_UP_NOISE.sub("", held.read()))
+
+
+def allowed_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """Count the cores that this process may really use, which in a container is not all it sees."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    for limit_files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        if all((cgroup / name).is_file() for name in limit_files):
+            quota, period = " ".join((cgroup / name).read_text() for name in limit_files).split()
+            if quota not in ("max", "-1"):
+                cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores
+
+
+def thread_counts(cores: int, cpu_towers: int) -> tuple[int, int]:
+    """Return threads within and between ops. Once towers fill the cores, ops stay whole."""
+    return 1 if cpu_towers >= cores else cores, max(cores, 2)
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for name in ("cifar10-towers", "tensorflow", "keras", "numpy"):
+        with suppress(metadata.PackageNotFoundError):  # a checkout runs without being installed
+            found[name] = metadata.version(name)
+    return found

@@ -1,0 +1,9 @@
+"""Evaluate a run's checkpoints: the same as `cifar10 eval`.
+
+Tutorial: docs/tutorial.md#evaluating-a-model
+"""
+
+from cifar10.cli import main
+
+if __name__ == "__main__":
+    main("eval")
