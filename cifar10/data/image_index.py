@@ -18,6 +18,7 @@ class ImageIndex:
         self._by_key: dict[str, list[str]] = defaultdict(list)
         for path in self.paths:
             self._by_key[_key(path)].append(path)
+        self._exact = set(self.paths)
         self._parts = {part_of(path) for path in self.paths}
         # Kaggle's CIFAR-10 has both train/1.png and test/1.png.
         self._parts_share_names = any(
@@ -31,6 +32,8 @@ class ImageIndex:
     def find(self, name: str, part: str | None) -> list[str]:
         """Return the pictures that fit the name best. `part` is the row's split, if known."""
         name = name.replace("\\", "/")
+        if name in self._exact:
+            return [name]
         found = self._by_key.get(_key(name), [])
         *folders, base = composed(name).split("/")
         folders = [folder.casefold() for folder in folders if folder not in ("", ".", "..")]
@@ -42,8 +45,7 @@ class ImageIndex:
         if len(found) > 1:
             names = {path: composed(path).rpartition("/")[2] for path in found}
             found = (
-                [path for path in found if path == name]
-                or [path for path in found if base in (names[path], _stem(names[path]))]
+                [path for path in found if base in (names[path], _stem(names[path]))]
                 or [path for path in found if base.casefold() == names[path].casefold()]
                 or found
             )

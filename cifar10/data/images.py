@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from cifar10.errors import Cifar10Error
 
@@ -21,8 +21,9 @@ SUFFIXES = (
 )
 JUNK_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__"}
 
-# MAX_PIXELS takes the place of this warning.
+# MAX_PIXELS takes the place of the first warning. The second is about malformed EXIF tags.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", category=UserWarning, module="PIL.TiffImagePlugin")
 
 
 class UnreadableImage(Cifar10Error):
@@ -40,7 +41,7 @@ def read_image(path: str | os.PathLike[str], height: int, width: int) -> NDArray
                 raise Image.DecompressionBombError
             side = 4 * max(height, width)
             image.draft(None, (side, side))  # a large JPEG decodes much faster at a smaller scale
-            ImageOps.exif_transpose(image, in_place=True)
+            _turn_upright(image)
             return fit_image(image, height, width)
     except Image.DecompressionBombError as error:
         raise UnreadableImage(path, too_large) from error
@@ -59,9 +60,16 @@ def fit_image(image: Image.Image, height: int, width: int) -> NDArray[np.uint8]:
     return np.asarray(image)
 
 
+def _turn_upright(image: Image.Image) -> None:
+    exif = image.getexif()
+    for tag in set(exif) - {ExifTags.Base.Orientation}:
+        del exif[tag]  # Pillow writes the other tags back, and fails on a malformed one
+    ImageOps.exif_transpose(image, in_place=True)
+
+
 def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # Pillow would clip these to white, not scale them
-        values = np.asarray(image, np.float32)
+        values: np.ndarray = np.asarray(image, np.float32)
         brightest = values.max()
         if image.mode.startswith("I;16") or brightest > 255:
             values = values / 257

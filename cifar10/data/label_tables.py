@@ -15,6 +15,8 @@ from cifar10.errors import Cifar10Error
 log = logging.getLogger("cifar10")
 
 TABLE_SUFFIXES = (".csv", ".tsv")
+CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f]")
+DECIMAL_NUMBER = re.compile(r"\d+[.,]\d+([eE][+-]?\d+)?")
 
 
 def table_files(folder: Path) -> list[Path]:
@@ -30,7 +32,7 @@ def list_label_tables(paths: Sequence[Path]) -> list[Photo]:
     for path in paths:
         table = find_columns(path, read_rows(path, images.knows), images)
         if table is None:
-            log.warning(f"{path} is not used: it gives labels to none of the images beside it.")
+            log.warning(f"{path} is not used: no row has both a label and an image's name.")
         elif (other := tables.setdefault(_part_in_name(path) or TRAIN, table)) is not table:
             raise Cifar10Error(
                 f"Both {other.path} and {path.name} label the images. "
@@ -90,10 +92,14 @@ def _name_and_label(table: Table, row: Row) -> tuple[str, str]:
         raise _bad_row(table, row, problem, "Put quotes around text that has the separator in it")
     if "\n" in name + label or "\r" in name + label:
         raise _bad_row(table, row, "a cell runs over several lines", "Look for an unclosed quote")
+    if CONTROL_CHARACTER.search(name + label):
+        raise _bad_row(table, row, f"{name!r}, {label!r} has a control character", "Remove it")
     if not name or not label:
         problem = f"{name!r} has no label" if name else "the image's name is missing"
         raise _bad_row(table, row, problem, "Fill it in, or remove the row")
-    return name, composed(re.sub(r"^(\d+)[.,]0+$", r"\1", label))  # 3.0 is the class 3
+    if DECIMAL_NUMBER.fullmatch(label) and (number := float(label.replace(",", "."))).is_integer():
+        label = str(int(number))  # 3.0 and 3.00E+00 are the class 3
+    return name, composed(label)
 
 
 def _bad_row(table: Table, row: Row, problem: str, fix: str) -> Cifar10Error:

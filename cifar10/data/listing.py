@@ -23,8 +23,12 @@ def part_named(name: str) -> str | None:
 
 
 def composed(text: str) -> str:
-    """Spell accents one way. macOS stores é as two characters, other systems as one."""
-    return unicodedata.normalize("NFC", text)
+    """Spell a name one way. macOS stores é as two characters, other systems as one."""
+    if text.isascii():
+        return text
+    # A file name that is not valid text could be neither printed nor saved as a class name.
+    valid = text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return unicodedata.normalize("NFC", valid.replace("\N{NO-BREAK SPACE}", " "))
 
 
 def a_few(names: Iterable[object]) -> str:

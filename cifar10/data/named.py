@@ -48,7 +48,12 @@ def find_named(name: str, data_dir: str | os.PathLike[str] | None = None) -> Pat
     if name not in CATALOGUE:
         raise Cifar10Error(f"{name!r} is not a standard data set: {', '.join(CATALOGUE)}.")
     folder = Path(data_dir).expanduser().resolve() if data_dir else None
-    copy = _complete_copy(CATALOGUE[name], folder)
+    try:
+        copy = _complete_copy(CATALOGUE[name], folder)
+    except OSError as error:
+        raise Cifar10Error(
+            f"Cannot look for {error.filename}: {error.strerror}. Check its folder's permissions."
+        ) from error
     return copy.path if copy else None
 
 

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -21,7 +22,7 @@ from cifar10.errors import Cifar10Error
 
 log = logging.getLogger("cifar10")
 
-THREADED_FILE_BYTES = 8_000  # below this, threads wait longer for Python's lock than they decode
+THREADED_FILE_BYTES = 8_000  # below this, decoding is mostly Python code and threads gain nothing
 
 
 def load_photos(path: Path, size: int, skip_bad_images: bool) -> Dataset:
@@ -50,8 +51,8 @@ def _list_photos(path: Path) -> list[Photo]:
         if photos := list_label_tables([path]):
             return photos
         raise Cifar10Error(
-            f"{path} gives labels to none of the images in {path.parent}. It needs a column of "
-            "file names and a column of labels, and the images beside it or in folders below."
+            f"{path} has no row with both a label and the name of an image in {path.parent}. "
+            "Give it a column of each, and keep the images beside it or in folders below."
         )
     tables = table_files(path)
     if tables and split_folders(path):
@@ -115,9 +116,10 @@ def _natural_order(name: str) -> tuple[list[str | int], str]:
 
 
 def _warn_of_similar_names(names: Collection[str]) -> None:
-    spellings = Counter(name.casefold() for name in names)
-    if similar := [repr(name) for name in names if spellings[name.casefold()] > 1]:
-        log.warning(f"These count as separate classes, though only case differs: {a_few(similar)}.")
+    plain = {name: unicodedata.normalize("NFKC", name).casefold().strip(" .") for name in names}
+    spellings = Counter(plain.values())
+    if similar := [repr(name) for name in names if spellings[plain[name]] > 1]:
+        log.warning(f"These are separate classes, though they look alike: {a_few(similar)}.")
 
 
 def _decode(photos: Sequence[Photo], origin: Path, size: int) -> Decoded:

@@ -10,7 +10,7 @@ from cifar10.data.dataset import Dataset, Split
 from cifar10.data.decoding import decode_once
 from cifar10.data.images import fit_image
 
-THREADED_SIDE = 128  # below this, threads spend longer waiting for Python's lock than scaling
+THREADED_SIDE = 128  # below this, scaling is mostly Python code and threads gain nothing
 
 
 def scale_dataset(dataset: Dataset, size: int, origin: str) -> Dataset:

@@ -76,7 +76,7 @@ def _decode(path: Path, is_expected: Callable[[str], bool]) -> str:
     if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise Cifar10Error(f"{path} is a workbook, not a CSV file. Save it as CSV.")
     encoding = next((e for mark, e in ENCODING_BY_MARK.items() if raw.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\0" in raw[:100]:  # UTF-16 without its mark
+    if encoding == "utf-8" and raw[:100].count(0) > 4:  # UTF-16 without its mark
         encoding = "utf-16-le" if raw[1::2].count(0) > raw[::2].count(0) else "utf-16-be"
     with suppress(UnicodeDecodeError):
         return raw.decode(encoding)
