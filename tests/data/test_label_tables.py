@@ -1,0 +1,194 @@
+import csv
+import io
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cifar10.data import load_dataset
+from cifar10.errors import Cifar10Error
+from tests.data.samples import label_by_shade, pictures, write
+
+FILES = ("img/1.png", "img/2.png", "img/3.png", "img/4.png")
+EXPECTED = {0: "cat", 1: "dog", 2: "cat", 3: "dog"}
+ROWS = "1,cat\n2,dog\n3,cat\n4,dog\n"
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
+
+
+def load(folder, table, files=FILES, **options):
+    content = table.encode() if isinstance(table, str) else table
+    write(pictures(folder, *files), {"labels.csv": content})
+    return load_dataset(folder, image_size=4, **options)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        ROWS,
+        "id,label\n" + ROWS,
+        "Bild,Tierart\n" + ROWS,
+        "My pets\nExported,2024\n\nID,Label\n" + ROWS + ",\n",
+        "sep=;\r\nid;label\r\n" + ROWS.replace(",", ";"),
+        "id,label\n1,cat\n2,dog\nid,label\n3,cat\n4,dog\n4,dog",
+        "Class , File Name\ncat , 1.PNG\ndog , img/2.png\ncat , C:\\me\\img\\3.png\ndog , ./4",
+        ",id,label\n1,4,dog\n2,3,cat\n3,2,dog\n4,1,cat",
+        ",id,breed\n1,4,dog\n2,3,cat\n3,2,dog\n4,1,cat",
+        "id,size,label\n001,1,cat\n2.0,2,dog\n3,3,cat\n4,4,dog",
+    ],
+)
+def test_tables_as_people_write_them(tmp_path, table):
+    assert label_by_shade(load(tmp_path, table)) == EXPECTED
+
+
+words = st.text("abcXYZ é猫,;'\"|", min_size=1, max_size=8).map(str.strip).filter(bool)
+
+
+@seeded
+@given(
+    labels=st.lists(words, min_size=2, max_size=2, unique=True),
+    delimiter=st.sampled_from(",;\t|"),
+    newline=st.sampled_from(["\n", "\r\n", "\r"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"]),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    header=st.sampled_from([["id", "label"], ["FILE NAME", "Class"], ["foto", "soort"]]),
+    above=st.sampled_from([[], [["A title"]], [["A title", ""], [], ["", ""]]]),
+    name=st.sampled_from(["{}", "{}.png", "img/{}.png"]),
+    order=st.permutations(range(4)),
+    step=st.sampled_from([1, -1]),
+)
+def test_any_dialect_reads_back(
+    tmp_path_factory,
+    labels,
+    delimiter,
+    newline,
+    encoding,
+    quoting,
+    header,
+    above,
+    name,
+    order,
+    step,
+):
+    rows = [*above, header, *([name.format(i + 1), labels[i % 2]] for i in order)]
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter, lineterminator=newline, quoting=quoting)
+    writer.writerows(row[::step] for row in rows)
+    dataset = load(tmp_path_factory.mktemp("dialect"), text.getvalue().encode(encoding))
+    assert label_by_shade(dataset) == {i: labels[i % 2] for i in range(4)}
+
+
+@seeded
+@given(st.integers(0, 30), st.binary(max_size=8) | st.text('\0\n\r",;1 ').map(str.encode))
+def test_a_damaged_table_gives_labels_from_it_or_a_message(tmp_path_factory, position, inserted):
+    table, folder = f"id,label\n{ROWS}".encode(), tmp_path_factory.mktemp("damaged")
+    try:
+        dataset = load(folder, table[:position] + inserted + table[position:])
+    except Cifar10Error as error:
+        assert folder.name in str(error)
+    else:
+        assert {"cat", "dog"} <= set(dataset.class_names)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "one", "other"),
+    [
+        ("cp1252", "Käfer", "Größe"),
+        ("cp1250", "żółw", "łoś"),
+        ("cp1251", "кошка", "собака"),
+        ("cp932", "ねこ", "いぬ"),
+        ("mac_roman", "éléphant", "bête"),
+    ],
+)
+def test_the_file_names_settle_a_legacy_encoding(tmp_path, notices, encoding, one, other):
+    labels = [one, other, one, other]
+    files = [f"{label} {n}.png" for n, label in enumerate(labels)]
+    table = "\n".join(map(";".join, zip(files, labels, strict=True))).encode(encoding)
+    assert label_by_shade(load(tmp_path, table, files)) == dict(enumerate(labels))
+    assert "save it as CSV UTF-8" in notices.text
+
+
+def test_numbers_as_labels_are_not_taken_for_names(tmp_path):
+    dataset = load(tmp_path, "1,1\n2,2\n1,3\n2,4\n")
+    assert label_by_shade(dataset) == {0: "1", 1: "2", 2: "1", 3: "2"}
+
+
+def test_a_number_is_one_class_however_it_is_written(tmp_path):
+    dataset = load(tmp_path, "id;label\n1;10\n2;2,0\n3;1.00E+01\n4;2.0")
+    assert label_by_shade(dataset) == {0: "10", 1: "2", 2: "10", 3: "2"}
+
+
+def test_names_match_however_accents_and_spaces_are_stored(tmp_path):
+    files = ["cafe\u0301 1.png", *FILES[1:]]
+    assert label_by_shade(load(tmp_path, "caf\xe9\xa0" + ROWS, files)) == EXPECTED
+
+
+def test_classes_that_look_alike_are_reported(tmp_path, notices):
+    load(tmp_path, ROWS.replace("3,cat", "3,Cat."))
+    assert "look alike: 'cat', 'Cat.'" in notices.text
+
+
+def test_kaggles_layout_never_borrows_a_test_image(tmp_path):
+    pictures(tmp_path, *(f"{part}/{n}.png" for part in ("train", "test") for n in range(1, 5)))
+    table = f"id,label\n{ROWS}".encode()
+    write(tmp_path, {"trainLabels.csv": table, "sampleSubmission.csv": table})
+    assert label_by_shade(load_dataset(tmp_path)) == EXPECTED
+    assert label_by_shade(load_dataset(tmp_path / "trainLabels.csv")) == EXPECTED
+    (tmp_path / "train/2.png").unlink()
+    with pytest.raises(Cifar10Error, match="1 of 4 images cannot be read"):
+        load_dataset(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {"train.csv": b"1,cat\n2,dog", "Test_labels.csv": b"1,dog"},
+        {"all.csv": b"id,label,split\n1,cat,train\n2,dog,Train\n1,dog,test"},
+        {"all.csv": b"train/1.png,cat\ntrain/2.png,dog\ntest/1.png,dog"},
+    ],
+)
+def test_given_splits_are_kept(tmp_path, tables):
+    pictures(tmp_path, "train/1.png", "train/2.png", "test/1.png")
+    dataset = load_dataset(write(tmp_path, tables))
+    assert label_by_shade(dataset, dataset.train) == {0: "cat", 1: "dog"}
+    assert label_by_shade(dataset, dataset.test) == {2: "dog"}
+
+
+def test_a_missing_image_in_the_first_row_is_not_taken_for_a_header(tmp_path, notices):
+    with pytest.raises(Cifar10Error, match="lost: No such file"):
+        load(tmp_path, "lost,cat\n" + ROWS)
+    assert label_by_shade(load(tmp_path, "lost,cat\n" + ROWS, skip_bad_images=True)) == EXPECTED
+    assert "Skipped 1 of 5" in notices.text
+
+
+def test_images_without_a_row_are_reported(tmp_path, notices):
+    load(tmp_path, ROWS, [*FILES, "img/5.png"])
+    assert "1 images have no label and are not used: img/5.png" in notices.text
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (f"id,label\n{ROWS}5,\n", "line 6: '5' has no label"),
+        (f"id,label\n{ROWS}1,dog\n", "line 6: img/1.png is 'dog' .* on line 2"),
+        ("id,label\n1,cat, tabby\n2,dog\n", "line 2: there are more cells"),
+        ('id,label\n1,"cat\n2,dog\n3,cat', "line 2: a cell runs over several lines"),
+        ("id,breed,owner\n1,cat,Ann\n2,dog,Bo\n", r"could hold the labels \(breed, owner\)"),
+        ("1,4\n2,3\n3,2\n4,1\n", "could hold the names"),
+        ("id,label,split\n1,cat,train\n2,dog,later\n", "line 3: the split is 'later'"),
+        ("id,label\n1,c\0at\n2,dog", "line 2: .* has a control character"),
+        ("PK\x03\x04", "is a workbook"),
+    ],
+)
+def test_a_bad_table_is_explained(tmp_path, table, message):
+    with pytest.raises(Cifar10Error, match=message):
+        load(tmp_path, table)
+
+
+def test_a_name_that_fits_two_images_is_refused(tmp_path):
+    with pytest.raises(Cifar10Error, match=r"'1' could be img/1.png, more/1.png"):
+        load(tmp_path, ROWS, [*FILES, "more/1.png"])
+
+
+def test_two_tables_for_one_split_are_refused(tmp_path):
+    with pytest.raises(Cifar10Error, match="Pass one of them as --dataset"):
+        load(write(tmp_path, {"old.csv": ROWS.encode()}), ROWS)
