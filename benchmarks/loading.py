@@ -1,0 +1,95 @@
+"""Time loading a data set from PNG class folders, at its own size and at ten times that.
+
+    python -m benchmarks.loading --data_dir=FOLDER_WITH_CIFAR10
+
+Each load runs in a fresh process, with the files in the system's page cache. "Heap" is what Python
+and NumPy hold for the data set while every training image is read in shuffled batches, as
+training reads them. At full size this needs about 5 GB in the temporary folder.
+"""
+
+import multiprocessing
+import os
+import platform
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import PIL
+from absl import app, flags
+from PIL import Image
+from tqdm import tqdm
+
+from cifar10.data import Dataset, load_dataset
+from cifar10.errors import Cifar10Error
+
+DATASET = flags.DEFINE_string("dataset", "cifar10", "The set whose images are written as PNG.")
+DATA_DIR = flags.DEFINE_string("data_dir", None, "Where that set is kept.")
+SHARE = flags.DEFINE_float("share", 1.0, "The part of it to use.", lower_bound=0.01, upper_bound=1)
+TIMES = flags.DEFINE_integer("times", 10, "How much larger the second set is.", lower_bound=2)
+
+BATCH_SIZE = 256
+
+
+def write_pngs(dataset: Dataset, folder: Path, copy: int) -> int:
+    """Add one copy of the images to the class folders, and return how many that is."""
+    written = 0
+    for part, whole in {"train": dataset.train, "test": dataset.test}.items():
+        split = whole.subset(slice(round(SHARE.value * len(whole))))
+        for label in np.unique(split.labels):
+            (folder / part / str(label)).mkdir(parents=True, exist_ok=True)
+        for index in tqdm(range(len(split)), desc="Writing", leave=False, disable=None):
+            path = folder / part / str(split.labels[index]) / f"{copy}-{index}.png"
+            Image.fromarray(split.pixels[split.rows[index]]).save(path)
+        written += len(split)
+    return written
+
+
+def load_seconds(folder: Path) -> float:
+    start = time.perf_counter()
+    load_dataset(folder)
+    return time.perf_counter() - start
+
+
+def epoch_heap_mib(folder: Path) -> float:
+    tracemalloc.start()
+    train = load_dataset(folder).train
+    tracemalloc.reset_peak()
+    order = np.random.default_rng(0).permutation(len(train))
+    for start in range(0, len(train), BATCH_SIZE):
+        train.images(order[start : start + BATCH_SIZE])
+    return tracemalloc.get_traced_memory()[1] / 2**20
+
+
+def in_fresh_process(measure: Callable[[Path], float], folder: Path) -> float:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(measure, folder).result()
+
+
+def main(_: Sequence[str]) -> None:
+    try:
+        dataset = load_dataset(DATASET.value, DATA_DIR.value)
+    except Cifar10Error as error:
+        raise SystemExit(error) from error
+    print(
+        f"{dataset.name} as PNG files; {platform.machine()}, {os.cpu_count()} cores, "
+        f"Python {platform.python_version()}, Pillow {PIL.__version__}\n"
+    )
+    print("| images | first load | later loads | pixels | heap |\n| --- | --- | --- | --- | --- |")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, count = Path(scratch, "images"), 0
+        for copies in (range(1), range(1, TIMES.value)):
+            count += sum(write_pngs(dataset, folder, copy) for copy in copies)
+            os.environ["CIFAR10_CACHE_DIR"] = str(Path(scratch, f"cache-{count}"))
+            first, later = (in_fresh_process(load_seconds, folder) for _ in range(2))
+            heap = in_fresh_process(epoch_heap_mib, folder)
+            pixels = count * np.prod(dataset.image_shape) / 2**20
+            times = f"{first:.1f} s | {later:.2f} s"
+            print(f"| {count:,} | {times} | {pixels:,.0f} MiB | {heap:.1f} MiB |", flush=True)
+
+
+if __name__ == "__main__":
+    app.run(main)
