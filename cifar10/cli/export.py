@@ -1,0 +1,34 @@
+"""Write a trained run as a SavedModel or an ONNX model.
+
+Tutorial: docs/tutorial.md#using-the-trained-model
+"""
+
+from absl import flags
+
+import cifar10
+from cifar10.cli import common
+from cifar10.runtime import import_tensorflow
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    common.define_run_flags(values)
+    flags.DEFINE_string(
+        "format", None, "savedmodel or onnx. Default: onnx if --output ends in .onnx.", values
+    )
+    flags.DEFINE_string(
+        "output", None, "Where to write. Default: RUN/saved_model or RUN/model.onnx.", values
+    )
+
+
+def run(values: flags.FlagValues, arguments: list[str]) -> None:
+    import_tensorflow()
+    from cifar10.parallel.devices import tower_devices
+
+    tower_devices(cifar10.RunConfig(device="cpu"))  # leave the cards to those who need them
+    cifar10.export(
+        values.checkpoint_dir,
+        values.output,
+        format=values.format,
+        weights=values.weights,
+        model=values.model,
+    )

@@ -1,0 +1,38 @@
+"""Write one HTML page about a run, or compare several.
+
+Tutorial: docs/tutorial.md#using-the-trained-model
+"""
+
+import logging
+
+from absl import flags
+
+from cifar10.cli import common
+from cifar10.runtime import import_tensorflow
+
+log = logging.getLogger("cifar10")
+
+ARGUMENTS = "[RUN...]"
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string(
+        "output", None, "The page. Default: RUN/report.html; for several, comparison.html.", values
+    )
+    flags.DEFINE_integer(
+        "num_examples", None, "Score only the first test images. Default: all.", flag_values=values
+    )
+    common.define_other_data_flags(values)
+    common.define_custom_layers_flag(values)
+    common.define_device_flags(values)
+
+
+def run(values: flags.FlagValues, arguments: list[str]) -> None:
+    import_tensorflow()
+    from cifar10.evaluation import Evaluation
+    from cifar10.reporting.report.page import write_report
+
+    page = write_report(
+        arguments, values.output, Evaluation(**common.from_flags(values, Evaluation))
+    )
+    log.info(f"Wrote {page}. Open it in a browser: {page.resolve().as_uri()}")
