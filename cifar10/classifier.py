@@ -27,6 +27,9 @@ class Classifier:
     weights: str  # "averaged" or "raw"
     step: int = 0
 
+    def __str__(self) -> str:
+        return f"{self.folder} ({self.record.dataset}, step {self.step}, {self.weights} weights)"
+
     def restore(self, checkpoint: Checkpoint) -> None:
         values = checkpoint.weights(averaged=self.weights == "averaged")
         shapes = {name: tuple(weight.shape) for name, weight in named_weights(self.model).items()}

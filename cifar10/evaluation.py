@@ -78,7 +78,7 @@ class Evaluation:
         return (
             Scorer(classifier, device, self.tta),
             dataset.name,
-            self._split(dataset, classifier.record),
+            self.split(dataset, classifier.record),
         )
 
     def load_data(self, record: RunRecord) -> Dataset:
@@ -111,7 +111,7 @@ class Evaluation:
             log.warning(f"The {dataset.name} data is not the same as when this run was trained.")
         return dataset
 
-    def _split(self, dataset: Dataset, record: RunRecord) -> Split:
+    def split(self, dataset: Dataset, record: RunRecord) -> Split:
         splits = {"test": dataset.test, "train_eval": dataset.train, "holdout": dataset.holdout}
         split = splits[self.eval_data]
         if split is None:

@@ -36,7 +36,7 @@ def from_arrays(
         raise Cifar10Error(f"{name}: give both test images and test labels, or neither.")
     given = {"training": (train_images, train_labels), "test": (test_images, test_labels)}
     arrays = {
-        part: (_as_numbers(x, f"{name}: {part} images"), _as_numbers(y, f"{name}: {part} labels"))
+        part: (as_numbers(x, f"{name}: {part} images"), as_numbers(y, f"{name}: {part} labels"))
         for part, (x, y) in given.items()
         if x is not None and y is not None
     }
@@ -87,7 +87,7 @@ def read_npz(path: Path, class_names: Sequence[str] | None = None) -> Dataset:
     )
 
 
-def _as_numbers(values: ArrayLike, what: str) -> np.ndarray:
+def as_numbers(values: ArrayLike, what: str) -> np.ndarray:
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -102,7 +102,7 @@ def _as_numbers(values: ArrayLike, what: str) -> np.ndarray:
 
 
 def _as_split(images: np.ndarray, labels: np.ndarray, whose: str) -> Split:
-    pixels, numbers = _as_rgb(images, f"{whose} images"), _as_labels(labels, f"{whose} labels")
+    pixels, numbers = as_rgb(images, f"{whose} images"), _as_labels(labels, f"{whose} labels")
     if len(pixels) != len(numbers):
         raise Cifar10Error(
             f"{whose} arrays hold {len(pixels):,} images but {len(numbers):,} labels. "
@@ -111,7 +111,7 @@ def _as_split(images: np.ndarray, labels: np.ndarray, whose: str) -> Split:
     return Split.of(pixels, numbers)
 
 
-def _as_rgb(images: np.ndarray, what: str) -> Images:
+def as_rgb(images: np.ndarray, what: str) -> Images:
     if images.ndim == 3:
         images = images[..., np.newaxis]
     if images.ndim != 4 or images.shape[-1] not in (1, 3):

@@ -14,9 +14,9 @@ PARTIAL = ".partial"
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
+def atomic_write(path: Path, flag: str = "--train_dir") -> Iterator[BinaryIO]:
     partial = path.with_name(f".{path.name}{PARTIAL}")
-    with explained_write_errors(path):
+    with explained_write_errors(path, flag):
         try:
             with partial.open("wb") as file:
                 yield file

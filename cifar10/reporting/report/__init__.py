@@ -1,0 +1,1 @@
+"""The HTML report: contents.py gathers it, figures.py draws it and page.py writes it."""
