@@ -15,7 +15,7 @@ from importlib import metadata
 from pathlib import Path
 
 import numpy as np
-from absl import app, flags
+from absl import app, flags, logging
 
 import cifar10
 from cifar10.runtime import allowed_cores, import_tensorflow
@@ -31,7 +31,7 @@ def load_saved_model(path: Path) -> Model:
     import tensorflow as tf
 
     loaded = tf.saved_model.load(str(path))
-    return lambda images: loaded.signatures["serving_default"](images)["probabilities"].numpy()
+    return lambda x: loaded.signatures["serving_default"](images=x)["probabilities"].numpy()
 
 
 def load_onnx(path: Path) -> Model:
@@ -72,6 +72,7 @@ def measure(run: Path) -> None:
 def main(arguments: list[str]) -> None:
     if len(arguments) < 2:
         raise app.UsageError("Name at least one run.")
+    logging.set_verbosity(logging.WARNING)  # only the table
     import_tensorflow()
     from cifar10.parallel.devices import tower_devices
 
@@ -88,5 +89,4 @@ def main(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    flags.FLAGS.set_default("verbosity", -1)  # absl would show the libraries' progress messages
     app.run(main)

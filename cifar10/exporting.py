@@ -8,6 +8,7 @@ import logging
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -129,7 +130,9 @@ def _as_onnx(classifier: Classifier) -> bytes:
     images = np.random.default_rng(0).integers(256, size=(3, *spec.shape[1:]), dtype=np.uint8)
     fix = "Replace the layer that causes this, or pass --format=savedmodel."
     try:
-        converted, _ = tf2onnx.convert.from_function(serve, [spec], opset=ONNX_OPSET)
+        converted, _ = tf2onnx.convert.from_function(
+            serve, [spec], opset=ONNX_OPSET, custom_op_handlers={"Erfc": (_translate_erfc, [])}
+        )
         converted.producer_name = outputs.MARK
         for tensor in (*converted.graph.input, *converted.graph.output):
             tensor.type.tensor_type.shape.dim[0].dim_param = "batch"
@@ -144,3 +147,11 @@ def _as_onnx(classifier: Classifier) -> bytes:
     if not np.allclose(found, expected, atol=1e-3):
         raise Cifar10Error(f"Converted to ONNX, this model gives other answers. {fix}")
     return content
+
+
+def _translate_erfc(graph: Any, node: Any, *_: object) -> None:
+    """ONNX has no erfc, which GELU uses. Write it as 1 - erf."""
+    one = graph.make_const(f"{node.name}/one", np.ones((), np.float32))
+    erf = graph.make_node("Erf", node.input[:1])
+    node.type = "Sub"
+    graph.replace_inputs(node, [one.output[0], erf.output[0]])
