@@ -66,9 +66,10 @@ def predict(
     if top_k > len(classifier.record.class_names):
         log.warning(f"--top_k={top_k}, but there are {len(classifier.record.class_names)} classes.")
 
-    many = isinstance(images, Iterable) and not isinstance(images, str | np.ndarray)
+    if isinstance(images, str | np.ndarray) or not isinstance(images, Iterable):
+        images = [images]
     height, width = classifier.record.preprocessing.image_size
-    pictures = _read(images if many else [images], height, width, on_error or _raise)
+    pictures = _read(images, height, width, on_error or _raise)
     return _classify(pictures, Scorer(classifier, tower, tta), top_k, batch_size)
 
 

@@ -4,6 +4,7 @@ Tutorial: docs/tutorial.md#using-the-trained-model
 """
 
 import sys
+from typing import Any
 
 from absl import flags
 
@@ -37,7 +38,7 @@ def run(values: flags.FlagValues, arguments: list[str]) -> int:
         print(f"Error: {error}", file=sys.stderr)
 
     names = ("top_k", "weights", "tta", "batch_size", "model", "device", "gpu_ids")
-    options = {name: values[name].value for name in names}
+    options: dict[str, Any] = {name: values[name].value for name in names}
     show = _show_json if values.json else _show_text
     for found in cifar10.predict(arguments, values.checkpoint_dir, on_error=carry_on, **options):
         show(found)

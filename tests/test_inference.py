@@ -1,0 +1,136 @@
+import itertools
+import json
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import cifar10
+
+
+@pytest.fixture(scope="module")
+def images(tiny_data):
+    return np.load(tiny_data)["x_test"]
+
+
+def save(images, folder):
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    paths = [Path(folder, f"{index:03d}.png") for index in range(len(images))]
+    for image, path in zip(images, paths, strict=True):
+        Image.fromarray(image).save(path)
+    return paths
+
+
+def probabilities(predictions):
+    """The classes of `tiny_data` are named 0 to 9."""
+    return np.array([[dict(found.top)[str(n)] for n in range(10)] for found in predictions])
+
+
+@pytest.mark.parametrize(
+    ("recipe", "options"),
+    [("classic", {}), ("classic", {"weights": "raw"}), ("quick", {"tta": True})],
+)
+def test_test_images_saved_as_png_get_the_answers_of_evaluation(trained, images, recipe, options):
+    paths = save(images, "photos")
+    expected = cifar10.evaluate(trained(recipe), **options).probabilities
+
+    found = list(cifar10.predict("photos", trained(recipe), top_k=10, batch_size=20, **options))
+
+    assert [each.path for each in found] == paths
+    assert [int(each.label) for each in found] == expected.argmax(axis=1).tolist()
+    np.testing.assert_allclose(probabilities(found), expected, atol=1e-6)
+
+
+def test_arrays_get_the_answers_of_the_same_pictures_in_files(trained, images):
+    wide, grey = np.hstack(images[:3]), images[3, ..., 0]
+    paths = save([images[0], images[1], wide, grey], "photos")
+
+    found = list(
+        cifar10.predict([images[:2] / 255, wide, grey, *paths], trained("quick"), top_k=10)
+    )
+
+    assert [each.path for each in found] == [None] * 4 + paths
+    np.testing.assert_allclose(probabilities(found[:4]), probabilities(found[4:]), atol=1e-6)
+
+
+def test_reads_no_further_than_one_batch_ahead(trained, images):
+    (path,) = save(images[:1], "photos")
+    counter = itertools.count()
+    endless = (path for _ in counter)
+
+    found = list(itertools.islice(cifar10.predict(endless, trained("quick"), batch_size=4), 6))
+
+    assert len(found) == 6
+    assert next(counter) == 8
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("missing.png", "Cannot read missing.png"),
+        (np.zeros((2, 3, 32, 32), np.uint8), "transpose"),
+        (np.full((32, 32, 3), -1.0), "not normalised"),
+    ],
+)
+def test_bad_input_is_an_exception_in_python(trained, source, message):
+    with pytest.raises(cifar10.Cifar10Error, match=message):
+        list(cifar10.predict(source, trained("quick")))
+
+
+def test_json_has_a_line_for_each_picture(cli, trained, images):
+    save(images[:2], "photos")
+
+    result = cli("predict", "photos", f"--checkpoint_dir={trained('quick')}", "--top_k=3", "--json")
+
+    lines = [json.loads(line) for line in result.out.splitlines()]
+    assert result.status == 0
+    assert [Path(line["path"]).name for line in lines] == ["000.png", "001.png"]
+    for line in lines:
+        chances = [entry["probability"] for entry in line["top"]]
+        assert len(chances) == 3 and chances == sorted(chances, reverse=True)
+        assert line["top"][0] == {"label": line["label"], "probability": line["probability"]}
+        assert line["dataset"] == "tiny.npz"
+
+
+def test_unreadable_files_are_named_and_the_rest_are_classified(cli, trained, images):
+    first, damaged, last = save(images[:3], "photos")
+    damaged.write_bytes(damaged.read_bytes()[:100])
+    Path("empty").mkdir()
+
+    result = cli("predict", "gone.jpg", "empty", "photos", f"--checkpoint_dir={trained('quick')}")
+
+    errors = [line for line in result.err.splitlines() if line.startswith("Error: ")]
+    assert result.status == 1
+    assert [line.split(": ")[0] for line in result.out.splitlines()] == [str(first), str(last)]
+    for name, error in zip(("gone.jpg", "no pictures in empty", damaged.name), errors, strict=True):
+        assert name in error
+    assert "tiny.npz" in result.err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_file_name_that_is_not_utf8_is_printed(cli, trained, images):
+    (path,) = save(images[:1], "photos")
+    path.rename(path.with_name(os.fsdecode(b"caf\xe9.png")))
+
+    result = cli("predict", "photos", f"--checkpoint_dir={trained('quick')}", "--top_k=11")
+
+    assert result.out.startswith("photos/caf\\udce9.png: ")
+    assert result.out.count("%") == 10
+    assert "there are 10 classes" in result.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "Name the pictures"),
+        ([""], "Name the pictures"),
+        (["a.png", "--top_k=0"], "--top_k=0"),
+        (["a.png", "--batch_size=0"], "--batch_size=0"),
+        (["a.png"], "There is no run"),
+    ],
+)
+def test_mistakes_get_one_message(refused, arguments, message):
+    assert message in refused("predict", *arguments)
