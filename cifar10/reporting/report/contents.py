@@ -65,8 +65,8 @@ def gather(folder: Path, name: str, evaluation: Evaluation, device: str) -> RunC
     record = saved.record()
     run = RunContents(name, record, saved.is_original, read_metrics(folder))
     if not run.metrics:
-        why = "The 2015 scripts keep" if run.is_original else "This run has logged"
-        run.note_missing(f"No curves. {why} no metrics.jsonl.")
+        why = "The 2015 scripts write no" if run.is_original else "There are no steps in"
+        run.note_missing(f"No curves. {why} metrics.jsonl.")
 
     classifier = test = None
     with _optional(run, "No scores or filters.", asked_for=evaluation.model):

@@ -39,6 +39,7 @@ STYLE: dict[str, Any] = {
     "axes.titlelocation": "left",
     "axes.titleweight": "bold",
     "figure.constrained_layout.use": True,
+    "figure.constrained_layout.wspace": 0.05,
     "grid.color": "#e6e9ed",
     "legend.frameon": False,
 }
@@ -56,7 +57,7 @@ def curves(runs: Sequence[RunContents]) -> str:
     """Draw loss, rate and speed side by side, with a line for each run that has logged any."""
     logged = [run for run in runs if run.metrics]
     by_epoch = len({run.record.recipe.batch_size for run in logged}) > 1  # steps are then unlike
-    legend_rows = (len(logged) + 1) // 2 if len(runs) > 1 else 0
+    legend_rows = (len(logged) + 1) // 2
     figure = Figure(figsize=(12, 3.7 + 0.3 * legend_rows))
     for axes, (key, title) in zip(figure.subplots(1, 3), CURVES.items(), strict=True):
         axes.set_prop_cycle(cycler(linestyle=("-", "--", ":")) * cycler(color=COLORS))
@@ -66,12 +67,12 @@ def curves(runs: Sequence[RunContents]) -> str:
             per_step = run.record.recipe.epochs / run.record.steps if by_epoch else 1
             axes.plot(steps * per_step, values, marker="o" if len(steps) < 10 else "")
         axes.set(title=title, xlabel="epoch" if by_epoch else "step")
-        axes.set_ylim(0, axes.get_ylim()[1] * 1.03)
+        if key != "loss":  # where small differences are the point
+            axes.set_ylim(0, axes.get_ylim()[1] * 1.03)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=not by_epoch, steps=[1, 2, 5, 10]))
         axes.grid()
-    if legend_rows:
-        names = [_label(f"{run.name} ({run.record.dataset})", 56) for run in logged]
-        figure.legend(axes.lines, names, loc="outside lower center", ncols=2)
+    names = [_label(f"{run.name} ({run.record.dataset})", 56) for run in logged]
+    figure.legend(axes.lines, names, loc="outside lower center", ncols=2)
     return _svg(figure)
 
 
@@ -88,8 +89,8 @@ def confusion_matrix(result: EvalResult, class_names: Sequence[str]) -> str:
     totals = np.bincount(result.labels, minlength=len(class_names))[shown]
     shares = counts / np.maximum(totals, 1)[:, None]
     roomy = len(shown) <= MAX_CLASSES_WITH_COUNTS
-    side = max(6.2, 0.5 * len(shown)) if roomy else 12
-    figure = Figure(figsize=(side + 0.8, side))
+    side = max(5.8, 0.5 * len(shown)) if roomy else 11.2
+    figure = Figure(figsize=(side + 1, side))
     axes = figure.subplots()
     # The square root lets a few mistakes show beside a full diagonal.
     cells = axes.imshow(shares, "Blues", PowerNorm(0.5, 0, 1), interpolation="none")
@@ -101,6 +102,7 @@ def confusion_matrix(result: EvalResult, class_names: Sequence[str]) -> str:
     axes.set_xticks(range(len(shown)), names, size=size, ha="right", va="center", **slant)
     axes.set_yticks(range(len(shown)), names, size=size)
     axes.set(xlabel="the model's answer", ylabel="true class")
+    axes.set_title(f"{_label(result.dataset, 30)}: {result.accuracy:.1%} right", size=11)
     axes.tick_params(length=0, pad=7 if roomy else 3)
     axes.spines[:].set_visible(False)
     if roomy:

@@ -22,7 +22,7 @@ from cifar10.runs.folder import RUNS, newest_run, run_or_newest
 from cifar10.runs.reading import SavedRun
 from cifar10.runs.resuming import all_settings
 
-CONFUSIONS = 5
+CONFUSIONS = 6
 
 
 def write_report(
