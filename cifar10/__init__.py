@@ -13,7 +13,7 @@ from cifar10.recipes import Recipe, get_recipe
 from cifar10.runtime import import_tensorflow as _import_tensorflow
 
 if TYPE_CHECKING:
-    from cifar10.data import load_dataset
+    from cifar10.data import from_arrays, load_dataset
     from cifar10.data.dataset import Dataset
     from cifar10.evaluation import evaluate
     from cifar10.exporting import export
@@ -31,6 +31,7 @@ __all__ = [
     "TrainResult",
     "evaluate",
     "export",
+    "from_arrays",
     "get_recipe",
     "load_dataset",
     "predict",
@@ -39,6 +40,7 @@ __all__ = [
 
 _HOMES = {
     "Dataset": "data.dataset",
+    "from_arrays": "data",
     "load_dataset": "data",
     "EvalResult": "scoring",
     "evaluate": "evaluation",

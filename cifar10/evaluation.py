@@ -87,7 +87,7 @@ class Evaluation:
         if isinstance(self.dataset, tuple):  # a lone pair is all there is to score
             pairs = self.dataset if isinstance(self.dataset[0], tuple) else (self.dataset,) * 2
             return as_dataset(pairs, class_names=record.class_names)
-        source = asdict(record.source) | {
+        source: dict[str, Any] = asdict(record.source) | {
             name: value
             for name, value in (("dataset", self.dataset), ("data_dir", self.data_dir))
             if value is not None

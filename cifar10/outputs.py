@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cifar10.errors import Cifar10Error
-from cifar10.runs.files import PARTIAL, atomic_write, explained_write_errors
+from cifar10.files import PARTIAL, atomic_write, explained_write_errors
 
 FLAG = "--output"
 # Exports and reports carry this in their first bytes, which is how we know them again.

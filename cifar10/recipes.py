@@ -17,7 +17,8 @@ class Recipe:
 
     network: str  # "classic", "fast", or "custom" for the user's own model
     widths: tuple[int, ...] = ()  # of the fast network's groups
-    residual: bool = False  # whether a fast group adds its first result to its last
+    kernel_before_pool: int = 2  # the size of each fast group's first kernel
+    activation: str = "relu"  # in the fast network's groups; or "silu"
 
     crop: float = 1.0  # the share of each side that the network sees
     shift: int = 0  # pixels by which a training image may move, beyond what the crop allows
@@ -41,6 +42,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         require_choice("network", self.network, ("classic", "fast", "custom"))
+        require_choice("activation", self.activation, ("relu", "silu"))
         require_choice("mirror", self.mirror, ("random", "alternating", "none"))
         require_choice("normalize", self.normalize, ("per_channel", "per_image"))
         require_choice("optimizer", self.optimizer, ("sgd", "muon", "adam"))
@@ -68,17 +70,29 @@ _QUICK = Recipe(
     network="fast",
     widths=(32, 64, 128),
     mirror="alternating",
-    early_scales=((0.4, 20 / 32), (0.75, 27 / 32)),
     optimizer="muon",
-    learning_rate=0.1,
-    momentum=0.6,
+    learning_rate=0.11,
+    momentum=0.75,
     schedule="linear",
-    label_smoothing=0.2,
-    batch_size=256,
-    epochs=3,
+    hold=0.3,
+    label_smoothing=0.3,
+    batch_size=400,
+    epochs=3.2,
 )
 
-_ACCURATE = replace(_QUICK, name="accurate", widths=(64, 256, 256), shift=2, epochs=10)
+_ACCURATE = replace(
+    _QUICK,
+    name="accurate",
+    widths=(64, 192, 320),
+    activation="silu",
+    shift=3,
+    early_scales=((0.45, 24 / 32),),
+    momentum=0.7,
+    learning_rate=0.12,
+    hold=0.15,
+    batch_size=512,
+    epochs=18,
+)
 
 RECIPES = {recipe.name: recipe for recipe in (_QUICK, _CLASSIC, _ACCURATE)}
 
@@ -95,7 +109,6 @@ def for_custom_model(recipe: Recipe) -> Recipe:
         recipe,
         network="custom",
         widths=(),
-        residual=False,
         early_scales=(),
         optimizer="adam",
         learning_rate=0.003,

@@ -23,7 +23,7 @@ class Signals:
 
 @contextmanager
 def deferred_signals() -> Iterator[Signals]:
-    """Note SIGINT and SIGTERM for the loop to act on between steps. A second Ctrl-C does not wait."""
+    """Note SIGINT and SIGTERM for the loop to act on between steps. A second Ctrl-C acts now."""
     signals = Signals()
 
     def note(number: int, frame: object) -> None:
@@ -63,7 +63,7 @@ def check_divergence(job: Job, step: int, result: StepResult) -> None:
 
 def divergence(job: Job, step: int, what: str) -> Cifar10Error:
     return Cifar10Error(
-        f"Training diverged at step {step}: {what} is NaN or infinite. That step was not saved, and "
-        f"earlier checkpoints are untouched. Start a new run with a --learning_rate below "
+        f"Training diverged at step {step}: {what} is NaN or infinite. That step was not saved, "
+        "and earlier checkpoints are untouched. Start a new run with a --learning_rate below "
         f"{job.record.recipe.learning_rate:g}{', or without --use_fp16' * job.config.use_fp16}."
     )

@@ -95,7 +95,11 @@ def _load_data(values: flags.FlagValues) -> tuple["cifar10.Dataset", str | None]
     """Return the data, and a notice if it is a stand-in for CIFAR-10."""
     from cifar10.data import DataUnavailable
 
-    options = {name: values[name].value for name in ("image_size", "skip_bad_images", "holdout")}
+    options = {
+        "image_size": values.image_size,
+        "skip_bad_images": values.skip_bad_images,
+        "holdout": values.holdout,
+    }
     try:
         return cifar10.load_dataset(values.dataset or "cifar10", values.data_dir, **options), None
     except DataUnavailable as reason:

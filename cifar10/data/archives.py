@@ -8,9 +8,10 @@ import zlib
 from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
-from cifar10.data.cache import cache_entry, written_whole
+from cifar10.data.cache import cache_entry
 from cifar10.data.fingerprint import digest
 from cifar10.errors import Cifar10Error
+from cifar10.files import written_whole
 
 log = logging.getLogger("cifar10")
 

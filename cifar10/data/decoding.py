@@ -18,10 +18,12 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from cifar10.data.cache import cache_entry, written_whole
+from cifar10.data.cache import cache_entry
 from cifar10.data.dataset import Images, Indices, Split
 from cifar10.data.fingerprint import digest, fingerprint
 from cifar10.data.images import UnreadableImage
+from cifar10.files import PARTIAL, written_whole
+from cifar10.runtime import allowed_cores
 
 log = logging.getLogger("cifar10")
 
@@ -72,6 +74,8 @@ def decode_once(origin: str, stamps: Stamps, read: Reader, size: int, *, threads
         def reuse_or_read(row: int) -> NDArray[np.uint8]:
             return old_pixels[old_rows[row]] if old_rows[row] >= 0 else read(row)
 
+        for left_by_a_crash in folder.glob(f".*{PARTIAL}"):
+            left_by_a_crash.unlink()
         new_file = folder / f"{uuid.uuid4().hex}.pixels"
         problems = _write(new_file, stamps, reuse_or_read, size, threads)
         for outdated in folder.glob("[!.]*"):
@@ -121,7 +125,7 @@ def _write(path: Path, stamps: Stamps, read: Reader, size: int, threads: bool) -
     rows = range(len(stamps))
     with (
         written_whole(path) as file,
-        ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1)) as pool,
+        ThreadPoolExecutor(min(MAX_THREADS, allowed_cores())) as pool,
         tqdm(total=len(rows), desc="Preparing", unit=" images", leave=False, disable=None) as bar,
     ):
         for start in rows[::BLOCK]:

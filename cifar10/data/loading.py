@@ -9,7 +9,6 @@ from cifar10.data.arrays import read_npz
 from cifar10.data.catalogue import CATALOGUE
 from cifar10.data.class_folders import LAYOUT_HINT, has_images
 from cifar10.data.dataset import Dataset, Source
-from cifar10.data.fingerprint import fingerprint
 from cifar10.data.label_tables import TABLE_SUFFIXES
 from cifar10.data.named import find_named, load_named
 from cifar10.data.photos import load_photos
@@ -63,8 +62,8 @@ def load_dataset(
 
 def _shapes() -> Dataset:
     train, test = draw_shapes()
-    names = tuple(CLASS_NAMES)
-    return Dataset("shapes", names, train, test, fingerprint(names, train, test), Source("shapes"))
+    # Processors round a few pixels differently, which must not stop a run from moving between them.
+    return Dataset("shapes", CLASS_NAMES, train, test, "shapes-1", Source("shapes"))
 
 
 def _load_path(path: Path, image_size: int, skip_bad_images: bool) -> Dataset:

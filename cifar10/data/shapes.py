@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from cifar10.data.dataset import Split
 
-Field = NDArray[np.float32]
+Field = NDArray[np.floating]
 SIZE = 32
 
 

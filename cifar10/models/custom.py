@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeAlias
 
 import keras
 import numpy as np
@@ -18,7 +19,7 @@ from cifar10.errors import Cifar10Error
 from cifar10.models.variables import all_layers
 
 Builder = Callable[[tuple[int, ...], int], keras.Model]
-ModelSource = str | keras.Model | Builder  # the string is FILE.py:FUNCTION
+ModelSource: TypeAlias = str | keras.Model | Builder  # the string is FILE.py:FUNCTION
 
 
 def custom_network(source: ModelSource, shape: tuple[int, ...], num_classes: int) -> keras.Model:

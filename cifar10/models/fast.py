@@ -11,33 +11,37 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from cifar10.recipes import Recipe
 
-STEM_PATTERNS = 8
-
 
 def fast_network(recipe: Recipe, num_classes: int) -> keras.Model:
     """Map images of any size from 16 x 16 up to logits [batch, num_classes]."""
+
+    def normalize_and_activate(x: keras.KerasTensor, suffix: str) -> keras.KerasTensor:
+        x = FusedBatchNorm(momentum=0.6, epsilon=1e-4, scale=False, name=f"norm{suffix}")(x)
+        return layers.Activation(recipe.activation, name=f"{recipe.activation}{suffix}")(x)
+
     images = keras.Input((None, None, 3))
-    stem = layers.Conv2D(2 * STEM_PATTERNS, 2, use_bias=False, trainable=False, name="stem")
-    x = layers.ReLU(name="stem_relu")(stem(images))
+    x = layers.Conv2D(24, 2, activation="relu", use_bias=False, trainable=False, name="stem")(
+        images
+    )
     for number, width in enumerate(recipe.widths, 1):
-        x = convolution(width, "valid" if number == 1 else "same", f"conv{number}a")(x)
-        x = first = normalize_and_activate(layers.MaxPooling2D(2)(x), f"{number}a")
+        # Pooling keeps a quarter of what this one computes, so a small kernel saves most here.
+        x = convolution(width, recipe.kernel_before_pool, f"conv{number}a")(x)
+        x = normalize_and_activate(layers.MaxPooling2D(2)(x), f"{number}a")
         if number < len(recipe.widths):
-            x = convolution(width, "same", f"conv{number}b")(x)
+            x = convolution(width, 3, f"conv{number}b")(x)
         else:  # the same, but oneDNN's own padding is 100 times slower on maps smaller than 3 x 3
-            x = convolution(width, "valid", f"conv{number}b")(layers.ZeroPadding2D(1)(x))
+            x = convolution(width, 3, f"conv{number}b", pad=False)(layers.ZeroPadding2D(1)(x))
         x = normalize_and_activate(x, f"{number}b")
-        if recipe.residual:
-            x = x + first
-    x = layers.Rescaling(1 / recipe.widths[-1])(layers.GlobalMaxPooling2D()(x))
+    x = layers.Rescaling(2 / recipe.widths[-1])(layers.GlobalMaxPooling2D()(x))
     unit_variance = keras.initializers.RandomNormal(stddev=1)
     head = layers.Dense(num_classes, use_bias=False, kernel_initializer=unit_variance, name="head")
     return keras.Model(images, head(x), name="fast")
 
 
-def convolution(filters: int, padding: str, name: str) -> layers.Conv2D:
+def convolution(filters: int, size: int, name: str, pad: bool = True) -> layers.Conv2D:
+    padding = "same" if pad and size % 2 else "valid"  # an even kernel has no centre to pad around
     return layers.Conv2D(
-        filters, 3, padding=padding, use_bias=False, kernel_initializer=identity_first, name=name
+        filters, size, padding=padding, use_bias=False, kernel_initializer=identity_first, name=name
     )
 
 
@@ -46,13 +50,8 @@ def identity_first(shape: tuple[int, ...], dtype: str | None = None) -> np.ndarr
     kernel = keras.initializers.VarianceScaling(1 / 3, distribution="uniform")(shape).numpy()
     passed = range(min(shape[2:]))
     kernel[..., passed] = 0
-    kernel[1, 1, passed, passed] = 1
+    kernel[shape[0] // 2, shape[1] // 2, passed, passed] = 1
     return kernel
-
-
-def normalize_and_activate(x: keras.KerasTensor, suffix: str) -> keras.KerasTensor:
-    norm = FusedBatchNorm(momentum=0.6, epsilon=1e-4, scale=False, name=f"norm{suffix}")
-    return layers.ReLU(name=f"relu{suffix}")(norm(x))
 
 
 class FusedBatchNorm(layers.BatchNormalization):
@@ -79,9 +78,9 @@ def whiten_stem(model: keras.Model, images: np.ndarray) -> None:
     """Set the frozen stem so that, on normalised `images`, its outputs are uncorrelated.
 
     Neighbouring pixels are nearly alike, which makes gradient descent on them slow. The filters
-    are the main patterns of 2 x 2 patches, scaled to equal strength, and their negatives.
+    are the 12 principal patterns of 2 x 2 patches, scaled to equal strength, and their negatives.
     """
     patches = sliding_window_view(images, (2, 2, 3), axis=(1, 2, 3)).reshape(-1, 12)
     strengths, patterns = np.linalg.eigh(patches.T.astype(np.float64) @ patches / len(patches))
-    filters = (patterns / np.sqrt(strengths + 0.0005))[:, -STEM_PATTERNS:].reshape(2, 2, 3, -1)
+    filters = (patterns / np.sqrt(strengths + 0.0005)).reshape(2, 2, 3, -1)
     model.get_layer("stem").kernel.assign(np.concatenate([filters, -filters], axis=-1))

@@ -51,7 +51,7 @@ def muon(weight: tf.Variable, gradient: tf.Tensor, slots: Slots, now: Moment) ->
         # Batch norm cancels a kernel's size, so holding it fixed keeps the rate's meaning fixed.
         weight.assign(weight * (filters**0.5 / tf.norm(weight)) - now.rate * direction)
     else:
-        rate_per_image = 0.67 if weight.shape.rank == 2 else 0.053  # the head; the offsets
+        rate_per_image = 0.3 if weight.shape.rank == 2 else 0.02  # the head; the offsets
         change = recipe.batch_size * (rate_per_image * gradient + 2e-6 * weight)
         annealing = now.rate / recipe.learning_rate
         weight.assign_sub(annealing * nesterov(slots["velocity"], change, 0.85))

@@ -6,9 +6,7 @@ Tutorial: docs/tutorial.md#several-machines
 import json
 import logging
 import os
-import threading
 from collections.abc import Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager
 from itertools import count
 from typing import Any
@@ -17,6 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from cifar10.errors import Cifar10Error
+from cifar10.parallel.roll_call import all_present
 from cifar10.parallel.tf_config import Cluster
 
 log = logging.getLogger("cifar10")
@@ -73,29 +72,12 @@ class Workers:
 class ConnectedWorkers(Workers):
     def __init__(self, cluster: Cluster) -> None:
         self.index, self.count = cluster.index, len(cluster.addresses)
-        self._addresses = cluster.addresses
         self._timeout = _timeout_seconds()
         self._keys = count(_GROUP_KEY + 1)
         log.info(f"Worker {self.index} of {self.count}: waiting for the others.")
-        # The constructor waits for ever for an absent worker, so a thread waits in our place.
-        joined: Future[tf.distribute.Strategy] = Future()
-        threading.Thread(target=self._join, args=(joined,), daemon=True).start()
-        try:
-            self.strategy = joined.result(self._timeout)
-        except (TimeoutError, tf.errors.OpError) as error:
-            raise Cifar10Error(
-                f"The workers did not all join within {self._timeout:g} s: "
-                f"{', '.join(self._addresses)}. Check that each one is running, that its port is "
-                "free and that all have the same cluster in TF_CONFIG, or raise "
-                "CIFAR10_WORKER_TIMEOUT."
-            ) from error
-
-    def _join(self, joined: Future[tf.distribute.Strategy]) -> None:
         options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=self._timeout)
-        try:
-            joined.set_result(tf.distribute.MultiWorkerMirroredStrategy(None, options))
-        except Exception as error:
-            joined.set_exception(error)
+        with all_present(cluster, self._timeout):
+            self.strategy = tf.distribute.MultiWorkerMirroredStrategy(None, options)
 
     def exchange(self, value: Any) -> list[Any]:
         text = json.dumps(value).encode()
@@ -133,7 +115,7 @@ class ConnectedWorkers(Workers):
             ) from error
 
 
-def _timeout_seconds() -> float:
+def _timeout_seconds() -> int:
     text = os.environ.get("CIFAR10_WORKER_TIMEOUT", "60")
     if not text.isdecimal() or not int(text):
         raise Cifar10Error(f"CIFAR10_WORKER_TIMEOUT is {text!r}. Set it to a number of seconds.")

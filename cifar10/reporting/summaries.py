@@ -44,7 +44,7 @@ class Summaries:
         except tf.errors.OpError as error:
             raise Cifar10Error(
                 f"Cannot write summaries in {self.folder}: is the disk full, or the folder "
-                f"read-only? Free some space and run the command again, or pass another {self.flag}."
+                f"read-only? Free some space and try again, or pass another {self.flag}."
             ) from error
 
 

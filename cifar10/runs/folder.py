@@ -11,8 +11,8 @@ from filelock import FileLock, Timeout
 
 from cifar10.config import PathLike
 from cifar10.errors import Cifar10Error
+from cifar10.files import explained_write_errors
 from cifar10.runs import checkpoints, metrics, resuming, stored_model
-from cifar10.runs.files import explained_write_errors
 from cifar10.runs.record import FILE_NAME, RunRecord, has_record, read_record, write_record
 
 RUNS = Path("runs")

@@ -14,18 +14,25 @@ PARTIAL = ".partial"
 
 
 @contextmanager
-def atomic_write(path: Path, flag: str = "--train_dir") -> Iterator[BinaryIO]:
+def written_whole(path: Path) -> Iterator[BinaryIO]:
+    """Open a file that gets its name only once it is complete and on disk."""
     partial = path.with_name(f".{path.name}{PARTIAL}")
-    with explained_write_errors(path, flag):
-        try:
-            with partial.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
-        _sync_folder(path.parent)
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    _sync_folder(path.parent)
+
+
+@contextmanager
+def atomic_write(path: Path, flag: str = "--train_dir") -> Iterator[BinaryIO]:
+    """`written_whole`, for a path that the user chose with `flag`."""
+    with explained_write_errors(path, flag), written_whole(path) as file:
+        yield file
 
 
 def _sync_folder(folder: Path) -> None:
@@ -46,5 +53,5 @@ def explained_write_errors(path: Path, flag: str = "--train_dir") -> Iterator[No
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             fix = "Free some disk space and run the same command again: what was saved is whole."
         else:
-            fix = f"Pass a {flag} that you can write to."
+            fix = f"Point {flag} at a place that you can write to."
         raise Cifar10Error(f"Cannot write {path}: {error.strerror or error}. {fix}") from error

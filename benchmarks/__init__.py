@@ -1,0 +1,1 @@
+"""Measurements, each one command: see docs/performance.md."""

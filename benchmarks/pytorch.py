@@ -1,0 +1,56 @@
+"""The classic and the quick network in eager PyTorch: the step alone, with plain SGD.
+
+Leaving out the input pipeline and Muon favours PyTorch.
+"""
+
+import json
+import sys
+
+import torch
+from torch import nn
+
+from benchmarks.measuring import BATCH, calls_per_second
+from cifar10 import get_recipe
+
+
+def classic() -> nn.Module:
+    return nn.Sequential(
+        *(nn.Conv2d(3, 64, 5, padding=2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)),
+        nn.LocalResponseNorm(9, alpha=0.001),
+        *(nn.Conv2d(64, 64, 5, padding=2), nn.ReLU()),
+        nn.LocalResponseNorm(9, alpha=0.001),
+        *(nn.MaxPool2d(3, 2, 1), nn.Flatten()),
+        *(nn.Linear(2304, 384), nn.ReLU(), nn.Linear(384, 192), nn.ReLU(), nn.Linear(192, 10)),
+    )
+
+
+def quick() -> nn.Module:
+    channels = 24
+    layers = [nn.Conv2d(3, channels, 2, bias=False).requires_grad_(False), nn.ReLU()]
+    for width in get_recipe("quick").widths:
+        layers += [nn.Conv2d(channels, width, 2, bias=False), nn.MaxPool2d(2)]
+        layers += [nn.BatchNorm2d(width), nn.ReLU()]
+        layers += [nn.Conv2d(width, width, 3, padding=1, bias=False)]
+        layers += [nn.BatchNorm2d(width), nn.ReLU()]
+        channels = width
+    return nn.Sequential(*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(channels, 10))
+
+
+def images_per_sec(name: str, memory_format: torch.memory_format) -> float:
+    model, side = (classic(), 24) if name == "classic" else (quick(), 32)
+    model = model.to(memory_format=memory_format)  # type: ignore[call-overload, unused-ignore]
+    images = torch.randn(BATCH, 3, side, side).to(memory_format=memory_format)
+    labels = torch.randint(10, [BATCH])
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(images), labels).backward()
+        optimizer.step()
+
+    return BATCH * calls_per_second(step, seconds=2.5)
+
+
+if __name__ == "__main__":
+    formats = (torch.contiguous_format, torch.channels_last)
+    print(json.dumps({"images_per_sec": max(images_per_sec(sys.argv[1], f) for f in formats)}))

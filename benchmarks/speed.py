@@ -1,0 +1,89 @@
+"""Images per second, side by side: python -m benchmarks.speed [--data_dir=DIR] [--rounds=3]
+
+Each round runs every contestant once, in a fresh process, so that a slow minute hits them all.
+PyTorch comes with the extra: pip install ".[benchmark]".
+"""
+
+import json
+import statistics
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+from absl import app, flags
+
+from benchmarks.measuring import BATCH, EPOCH, machine, measure, spread
+
+DATASET = flags.DEFINE_string("dataset", "cifar10", "The data set.")
+DATA_DIR = flags.DEFINE_string("data_dir", "", "Where it is kept.")
+ROUNDS = flags.DEFINE_integer("rounds", 3, "Runs of each contestant.")
+
+STEPS = 30
+UNIT = "classic, stock Keras"
+
+
+def ours(task: str, recipe: str, **options: object) -> dict[str, Any]:
+    data = (DATASET.value, DATA_DIR.value)
+    return measure("benchmarks.ours", task, *data, recipe, json.dumps(options))
+
+
+def towers(name: str, count: int, mode: str = "cpu_average") -> dict[str, Any]:
+    """Full-size images throughout, as PyTorch has."""
+    data, recipe = (DATASET.value, DATA_DIR.value), {"batch_size": BATCH, "early_scales": []}
+    options = {"recipe": recipe, "num_gpus": count, "variable_update": mode, "max_steps": STEPS}
+    return measure("benchmarks.ours", "speed", *data, name, json.dumps(options))
+
+
+def two_workers() -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        flag_values = [f"--dataset={DATASET.value}", f"--train_dir={folder}", "--recipe=classic"]
+        flag_values += [f"--data_dir={DATA_DIR.value}"] * bool(DATA_DIR.value)
+        flag_values += [f"--batch_size={BATCH // 2}", f"--max_steps={STEPS}", "--json"]
+        return measure("cifar10", "launch", "--workers=2", "--", *flag_values)
+
+
+def contestants() -> dict[str, Callable[[], dict[str, Any]]]:
+    keras = partial(measure, "benchmarks.stock_keras", DATASET.value, DATA_DIR.value)
+    entries: dict[str, Callable[[], dict[str, Any]]] = {
+        UNIT: keras,
+        "classic, stock Keras with oneDNN": partial(keras, TF_ENABLE_ONEDNN_OPTS="1"),
+        "classic, 2 workers": two_workers,
+    }
+    for name in ("classic", "quick"):
+        if find_spec("torch"):
+            entries[f"{name}, PyTorch"] = partial(measure, "benchmarks.pytorch", name)
+        entries[f"{name}, 2 towers"] = partial(towers, name, 2)
+        entries[f"{name}, 1 tower"] = partial(towers, name, 1)
+        entries[f"{name}, 2 towers, all_reduce"] = partial(towers, name, 2, "all_reduce")
+        entries[f"{name}, input pipeline alone"] = partial(ours, "pipeline", name)
+        entries[f"{name}, the limit"] = partial(ours, "limit", name)
+    return entries
+
+
+def main(arguments: list[str]) -> None:
+    print(
+        machine() + ("" if find_spec("torch") else "\nPyTorch is not installed, so it is left out.")
+    )
+    entries = contestants()
+    rounds = [{name: run() for name, run in entries.items()} for _ in range(ROUNDS.value)]
+
+    def column(name: str, key: str = "images_per_sec") -> list[float]:
+        return [results[name][key] for results in rounds if key in results[name]]
+
+    print("\n| contestant | images/s: median (range) | share of the limit | waiting for input |")
+    print("| --- | --- | --- | --- |")
+    for name in sorted(entries):
+        limit = statistics.median(column(f"{name.split(',')[0]}, the limit"))
+        share = "" if "pipeline" in name else f"{statistics.median(column(name)) / limit:.0%}"
+        waits = column(name, "input_wait")
+        wait = f"{statistics.median(waits):.1%}" if waits else ""
+        print(f"| {name} | {spread(column(name))} | {share} | {wait} |")
+    print(f"\nOne Keras epoch: {spread([EPOCH / speed for speed in column(UNIT)])} s")
+    gflops = column("classic, the limit", "gflops") + column("quick, the limit", "gflops")
+    print(f"Float32 matrix products: {spread(gflops)} GFLOP/s")
+
+
+if __name__ == "__main__":
+    app.run(main)

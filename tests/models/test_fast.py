@@ -1,0 +1,35 @@
+import keras
+import numpy as np
+import pytest
+
+from cifar10.models import build_model
+from cifar10.models.fast import FusedBatchNorm, whiten_stem
+from cifar10.recipes import RECIPES, get_recipe
+
+
+@pytest.mark.parametrize("recipe", RECIPES.values(), ids=RECIPES)
+@pytest.mark.parametrize(("size", "classes"), [((16, 16), 2), ((40, 28), 300)])
+def test_no_recipe_assumes_a_size_or_ten_classes(recipe, size, classes):
+    assert build_model(recipe, size, classes)(np.ones((2, *size, 3))).shape == (2, classes)
+
+
+def test_the_stem_whitens():
+    noise = np.random.default_rng(0).normal(size=(50, 16, 16, 3))
+    smooth = (noise.cumsum(axis=1) + noise.cumsum(axis=2)).astype(np.float32)
+    model = build_model(get_recipe("quick"), (16, 16), 10)
+    whiten_stem(model, smooth)
+    outputs = np.subtract(
+        *np.split(model.get_layer("stem")(smooth).numpy().reshape(-1, 24), 2, axis=1)
+    )
+    np.testing.assert_allclose(outputs.T @ outputs / len(outputs), np.eye(12), atol=0.01)
+
+
+def test_fused_batch_norm_equals_kerass():
+    maps = np.random.default_rng(0).normal(3, 2, size=(20, 10, 10, 4)).astype(np.float32)
+    options = {"momentum": 0.6, "scale": False, "beta_initializer": "ones"}
+    ours, theirs = FusedBatchNorm(**options), keras.layers.BatchNormalization(**options)
+    for training in (True, True, False):
+        np.testing.assert_allclose(
+            ours(maps, training=training), theirs(maps, training=training), atol=2e-3
+        )
+    np.testing.assert_allclose(ours.moving_mean.numpy(), 0.64 * maps.mean(axis=(0, 1, 2)), 1e-4)

@@ -1,0 +1,42 @@
+import os
+
+import pytest
+
+from cifar10 import runtime
+
+
+def test_only_known_noise_is_dropped(capfd):
+    with runtime.without_start_up_noise():
+        os.write(2, b"I0000 port.cc:153] oneDNN custom operations are on. You may see\n")
+        os.write(2, b"E0000 libcudnn.so.9 cannot be opened\n")
+    assert capfd.readouterr().err == "E0000 libcudnn.so.9 cannot be opened\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, 16),
+        ({"cpu.max": "max 100000"}, 16),
+        ({"cpu.max": "250000 100000"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 16),
+        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+    ],
+)
+def test_cores_respect_a_containers_limit(tmp_path, monkeypatch, files, expected):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(16), raising=False)
+    monkeypatch.setattr(os, "cpu_count", lambda: 16)
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(f"{text}\n")
+    assert runtime.allowed_cores(tmp_path) == expected
+
+
+def test_threads_follow_cores_and_towers():
+    cases = [(2, 2), (2, 1), (16, 2), (1, 1)]
+    assert [runtime.thread_counts(*case) for case in cases] == [(1, 2), (2, 2), (16, 16), (1, 2)]
+
+
+def test_the_users_environment_wins(monkeypatch):
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
+    runtime.import_tensorflow()
+    assert os.environ["TF_ENABLE_ONEDNN_OPTS"] == "0"
