@@ -77,7 +77,7 @@ _QUICK = Recipe(
     hold=0.3,
     label_smoothing=0.3,
     batch_size=400,
-    epochs=3.2,
+    epochs=3,
 )
 
 _ACCURATE = replace(

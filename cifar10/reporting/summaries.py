@@ -13,7 +13,7 @@ from cifar10.errors import Cifar10Error
 from cifar10.job import Job
 from cifar10.models.variables import Tensors, assign_weights
 
-DETAIL_TIME_SHARE = 0.015
+DETAIL_TIME_SHARE = 0.01
 BUCKETS = 30
 
 
