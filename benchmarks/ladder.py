@@ -29,6 +29,7 @@ RUNGS: list[tuple[str, str, dict[str, object]]] = [
         {},
     ),
     ("2x2 kernels before pooling", "kernel_before_pool", {}),
+    ("smaller images at first", "early_scales", {}),
 ]
 
 

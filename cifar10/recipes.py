@@ -70,6 +70,7 @@ _QUICK = Recipe(
     network="fast",
     widths=(32, 64, 128),
     mirror="alternating",
+    early_scales=((0.4, 24 / 32),),
     optimizer="muon",
     learning_rate=0.11,
     momentum=0.75,
@@ -77,7 +78,7 @@ _QUICK = Recipe(
     hold=0.3,
     label_smoothing=0.3,
     batch_size=400,
-    epochs=3,
+    epochs=4,
 )
 
 _ACCURATE = replace(
