@@ -89,10 +89,10 @@ _ACCURATE = replace(
     shift=3,
     early_scales=((0.45, 24 / 32),),
     momentum=0.7,
-    learning_rate=0.12,
+    learning_rate=0.1,
     hold=0.15,
     batch_size=512,
-    epochs=18,
+    epochs=20,
 )
 
 RECIPES = {recipe.name: recipe for recipe in (_QUICK, _CLASSIC, _ACCURATE)}

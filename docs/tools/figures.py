@@ -1,0 +1,140 @@
+"""Draw the tutorial's pictures: python -m docs.tools.figures RUN
+
+RUN is the tutorial's run of the classic recipe on CIFAR-10, with the watcher beside it.
+"""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.util.tensor_util import make_ndarray
+
+import cifar10
+from cifar10.runs.metrics import read_metrics
+from cifar10.runtime import import_tensorflow
+
+IMAGES = Path(__file__).parents[1] / "images"
+BLUE, ORANGE, GREY = "#dbe9f6", "#fde3c8", "#eeeeee"
+
+
+def canvas(width: float, height: float) -> Figure:
+    return Figure(figsize=(width, height), layout="constrained")
+
+
+def box(axes: Axes, x: float, y: float, text: str, colour: str, size: int = 11) -> None:
+    style = {"boxstyle": "round,pad=0.5", "facecolor": colour, "edgecolor": "#555555"}
+    axes.text(x, y, text, ha="center", va="center", bbox=style, fontsize=size)
+
+
+def arrow(
+    axes: Axes, start: tuple[float, float], end: tuple[float, float], dashed: bool = False
+) -> None:
+    style = {"arrowstyle": "-|>", "color": "#333333", "linestyle": "--" if dashed else "-"}
+    axes.annotate("", end, start, arrowprops=style)
+
+
+def towers() -> Figure:
+    figure = canvas(8, 4.6)
+    axes = figure.add_subplot(xlim=(0, 10), ylim=(0, 10))
+    axes.axis("off")
+    box(axes, 5, 9.3, "CPU: input pipeline, one batch of 256 images", GREY)
+    box(axes, 5, 5.6, "CPU: shared\nvariables", BLUE)
+    box(axes, 5, 2.5, "CPU: average the gradients", BLUE)
+    box(axes, 5, 0.6, "CPU: one update of the shared variables", BLUE)
+    for index, side in enumerate((-1, 1)):
+        box(
+            axes,
+            5 + 3.4 * side,
+            5.6,
+            f"GPU {index}: tower {index}\nforward\nloss\nbackward",
+            ORANGE,
+        )
+        arrow(axes, (5 + 1.8 * side, 8.75), (5 + 3.3 * side, 6.85))
+        arrow(axes, (5 + 0.9 * side, 5.6), (5 + 2.35 * side, 5.6), dashed=True)
+        arrow(axes, (5 + 3.3 * side, 4.35), (5 + 1.4 * side, 3.05))
+        for x, y, label in ((3.4, 8, "128 images"), (1.6, 5.9, "weights"), (3.2, 3.3, "gradients")):
+            axes.text(5 + x * side, y, label, ha="center", style="italic")
+    arrow(axes, (5, 1.95), (5, 1.15))
+    return figure
+
+
+def network() -> Figure:
+    from cifar10.models.classic import classic_network
+
+    layers = [x for x in classic_network((24, 24, 3), 10).layers if x.name != "flatten"]
+    figure = canvas(10, 1.3)
+    axes = figure.add_subplot(xlim=(-1.5, len(layers) - 0.3), ylim=(-1, 1))
+    axes.axis("off")
+    box(axes, -1, 0, "image\n24x24x3", "white", 9)
+    for index, layer in enumerate(layers):
+        shape = "x".join(map(str, layer.output.shape[1:]))
+        box(axes, index, 0, f"{layer.name}\n{shape}", ORANGE if layer.weights else GREY, 9)
+    arrow(axes, (-1.3, -0.75), (len(layers) - 0.6, -0.75))
+    return figure
+
+
+def inputs() -> Figure:
+    from cifar10.data.pipeline import training_batches
+    from cifar10.data.preprocessing import Preprocessing
+
+    shapes = cifar10.load_dataset("shapes")
+    ten = shapes.train.subset(np.unique(shapes.train.labels, return_index=True)[1])
+    recipe = replace(cifar10.get_recipe("classic"), batch_size=10)
+    batches = training_batches(ten, recipe, Preprocessing.fit(recipe, ten), 0, range(2))
+    rows = [ten.images(slice(None)) / 255]
+    rows += [np.clip(0.5 + x[y.argsort()] / 5, 0, 1) for x, y in batches.as_numpy_iterator()]
+    figure = canvas(9, 3)
+    grid = figure.subplots(3, 10, subplot_kw={"xticks": [], "yticks": []})
+    for row, images, title in zip(grid, rows, ("stored", "epoch 1", "epoch 2"), strict=True):
+        row[0].set_ylabel(title)
+        for axes, image in zip(row, images, strict=True):
+            axes.imshow(image)
+    for axes, name in zip(grid[0], shapes.class_names, strict=True):
+        axes.set_title(name, fontsize=10)
+    return figure
+
+
+def curves(run: Path) -> Figure:
+    figure = canvas(9, 3.2)
+    left, right = figure.subplots(1, 2)
+    rows = read_metrics(run)
+    left.plot([row["step"] for row in rows], [row["loss"] for row in rows])
+    left.set(xlabel="step", title="Training loss, with weight decay", ylim=0)
+    scores = EventAccumulator(str(run / "eval"), {"tensors": 0}).Reload().Tensors("Precision @ 1")
+    right.plot([s.step for s in scores], [100 * make_ndarray(s.tensor_proto) for s in scores], "o-")
+    right.set(xlabel="step", ylabel="%", title="CIFAR-10 test accuracy, averaged weights", xlim=0)
+    for axes in (left, right):
+        axes.grid(alpha=0.3)
+    return figure
+
+
+def confusion(run: Path) -> Figure:
+    result = cifar10.evaluate(run)
+    names = list(result.per_class)
+    counts = np.zeros((len(names), len(names)), int)
+    np.add.at(counts, (result.labels, result.probabilities.argmax(axis=1)), 1)
+    figure = canvas(5.6, 5.2)
+    axes = figure.add_subplot(xlabel="predicted", ylabel="true")
+    axes.imshow(np.sqrt(counts), cmap="Blues")
+    axes.set_xticks(range(len(names)), names, rotation=45, ha="right")
+    axes.set_yticks(range(len(names)), names)
+    for (row, column), count in np.ndenumerate(counts):
+        colour = "white" if count > counts.max() / 2 else "black"
+        axes.text(column, row, str(count), ha="center", va="center", color=colour, fontsize=8)
+    return figure
+
+
+def main(run: Path) -> None:
+    import_tensorflow()
+    figures = {"confusion": confusion(run), "curves": curves(run)}
+    figures |= {"towers": towers(), "network": network(), "inputs": inputs()}
+    for name, figure in figures.items():
+        figure.savefig(IMAGES / f"{name}.png", dpi=110)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,34 @@
+site_name: cifar10-towers
+site_description: The CIFAR-10 multi-GPU tutorial, for TensorFlow 2 and Keras 3
+use_directory_urls: false
+exclude_docs: /tools/
+hooks: [docs/tools/site.py]
+theme:
+  name: material
+  font: false  # nothing is fetched from another site
+  features: [content.code.copy, navigation.footer]
+nav:
+  - Home: index.md
+  - Tutorial: tutorial.md
+  - Commands and flags: commands.md
+  - Data: data.md
+  - Runs and checkpoints: runs.md
+  - Using a model: using-a-model.md
+  - Python API: api.md
+  - GPUs and machines: gpus.md
+  - Performance: performance.md
+  - Troubleshooting: troubleshooting.md
+  - From the 2015 scripts: from-2015.md
+  - Architecture: architecture.md
+not_in_nav: /source/
+validation:
+  anchors: warn
+  omitted_files: warn
+  unrecognized_links: warn
+markdown_extensions:
+  - md_in_html
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+      slugify: !!python/object/apply:pymdownx.slugs.slugify {kwds: {case: lower}}  # as on GitHub
