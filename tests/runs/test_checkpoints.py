@@ -78,7 +78,7 @@ def test_a_folder_of_format_1_evaluates_and_resumes(succeeds):
     shutil.copytree(Path(__file__).parents[1] / "fixtures" / "format_1", "run")
     result = succeeds("eval", "--checkpoint_dir=run")
     assert (result.dataset, result.step, result.total) == ("shapes", 300, 1000)
-    assert result.correct == pytest.approx(FORMAT_1_CORRECT, abs=3)
+    assert result.correct == pytest.approx(891, abs=3)
     resumed = succeeds("train", "--dataset=shapes", "--train_dir=run", "--max_steps=302")
     assert "Resuming from step 300" in resumed.messages
     assert resumed.accuracy == pytest.approx(result.accuracy, abs=0.05)
