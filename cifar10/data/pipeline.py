@@ -64,7 +64,9 @@ def training_batches(
             images = augmentation.shrink(images, scale)
         return images, tf.reshape(labels, [count])
 
-    step_numbers = tf.data.Dataset.range(steps.start, steps.stop)
+    options = tf.data.Options()
+    options.autotune.enabled = False  # its sleeping thread can delay a run's end by up to a minute
+    step_numbers = tf.data.Dataset.range(steps.start, steps.stop).with_options(options)
     return step_numbers.map(batch, num_parallel_calls=2, deterministic=True).prefetch(2)
 
 

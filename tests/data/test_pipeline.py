@@ -71,3 +71,8 @@ def test_colors_change_as_with_tf_image():
     expected = tf.image.adjust_contrast(tf.image.adjust_brightness(images, 20), 0.4)
     ours = augmentation.adjust_colors(images, tf.constant([20.0]), tf.constant([0.4]))
     np.testing.assert_allclose(ours, expected, atol=1e-3)
+
+
+def test_no_autotuning_thread_is_left_to_wait_for_at_the_end():
+    dataset = training_batches(SPLIT, CLASSIC, Preprocessing.fit(CLASSIC, SPLIT), 0, range(1))
+    assert dataset.options().autotune.enabled is False
