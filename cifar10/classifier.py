@@ -12,7 +12,8 @@ import tensorflow as tf
 from cifar10.errors import Cifar10Error, require_choice
 from cifar10.models import build_model
 from cifar10.models.custom import ModelSource
-from cifar10.models.variables import assign_weights, named_weights, set_precision
+from cifar10.models.precision import set_precision
+from cifar10.models.variables import assign_weights, named_weights
 from cifar10.runs.checkpoints import Checkpoint
 from cifar10.runs.reading import SavedRun
 from cifar10.runs.record import RunRecord
@@ -84,7 +85,7 @@ def load_classifier(
     classifier = Classifier(
         folder, record, build_model(record.recipe, size, classes, model), weights
     )
-    set_precision(classifier.model, use_fp16=False)
+    set_precision(classifier.model, "float32")
     classifier.restore(checkpoint)
     return classifier
 

@@ -21,6 +21,7 @@ class RunConfig:
     xla: bool | None = None
     variable_update: str | None = None
     use_fp16: bool = False
+    use_bf16: bool | None = None
 
     batch_size: int | None = None  # per tower
     max_steps: int | None = None
@@ -46,6 +47,8 @@ class RunConfig:
                 raise Cifar10Error(f"--{name}={value} cannot be used. Pass a number above 0.")
         if self.max_steps is not None and self.epochs is not None:
             raise Cifar10Error("--max_steps and --epochs both set the length. Pass only one.")
+        if self.use_fp16 and self.use_bf16:
+            raise Cifar10Error("--use_fp16 and --use_bf16 both set the precision. Pass only one.")
         require_choice("device", self.device, ("auto", "gpu", "cpu"))
         if self.gpu_ids and self.device == "cpu":
             raise Cifar10Error("--gpu_ids names cards, but --device=cpu uses none. Pass only one.")

@@ -19,7 +19,8 @@ from cifar10.errors import Cifar10Error
 from cifar10.models import build_model
 from cifar10.models.custom import ModelSource, architecture_digest, weights_digest
 from cifar10.models.fast import whiten_stem
-from cifar10.models.variables import all_layers, set_precision
+from cifar10.models.precision import set_precision, tower_precision
+from cifar10.models.variables import all_layers
 from cifar10.parallel.devices import explained_device_errors, tower_devices
 from cifar10.parallel.modes import VariableUpdate, update_mode
 from cifar10.parallel.shards import Tower, assign_shards
@@ -119,11 +120,11 @@ def _new_run(
     if recipe.network == "fast":
         with tf.device("/CPU:0"):
             whiten_stem(model, preprocessing(sample_images(dataset.train)).numpy())
-    if config.use_fp16:
-        set_precision(model, use_fp16=True)
+    on_gpus = "GPU" in devices[0]
+    if (precision := tower_precision(config, recipe, on_gpus)) != "float32":
+        set_precision(model, precision)
     _warn_of_slow_batch_norm(model, steps)
 
-    on_gpus = "GPU" in devices[0]
     record = RunRecord(
         recipe=recipe,
         steps=steps,
@@ -145,6 +146,7 @@ def _new_run(
             "variable_update": config.variable_update
             or ("all_reduce" if workers > 1 else "cpu_average"),
             "xla": on_gpus if config.xla is None else config.xla,
+            "use_bf16": config.use_bf16,  # as asked, so that the command resumes on any processor
             "first_weights": weights_digest(model) if isinstance(custom, keras.Model) else None,
         },
         versions=versions(),

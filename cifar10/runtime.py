@@ -65,6 +65,14 @@ def allowed_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return cores
 
 
+def has_fast_bfloat16(cpuinfo: Path = Path("/proc/cpuinfo")) -> bool:
+    """Say whether the processor has instructions for bfloat16, and oneDNN is free to use them."""
+    restricted = {"ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA"} & set(os.environ)
+    if restricted or os.environ.get("TF_ENABLE_ONEDNN_OPTS") != "1" or not cpuinfo.is_file():
+        return False
+    return "avx512_bf16" in cpuinfo.read_text().split()
+
+
 def thread_counts(cores: int, cpu_towers: int) -> tuple[int, int]:
     """Return threads within and between ops. Once towers fill the cores, ops stay whole."""
     return 1 if cpu_towers >= cores else cores, max(cores, 2)

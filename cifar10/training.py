@@ -17,7 +17,7 @@ from cifar10.data.pipeline import training_batches
 from cifar10.evaluation import DataSource, as_dataset
 from cifar10.job import Job, open_job
 from cifar10.models.custom import ModelSource
-from cifar10.models.variables import set_precision
+from cifar10.models.precision import set_precision
 from cifar10.optim.schedules import learning_rate
 from cifar10.parallel.devices import strict_placement
 from cifar10.parallel.modes import compile_step
@@ -93,8 +93,7 @@ def run_steps(job: Job, progress: Progress, saver: Saver) -> None:
 
 def _result(job: Job, progress: Progress, saver: Saver, seconds: float) -> TrainResult:
     record, data = job.record, job.dataset
-    if job.config.use_fp16:
-        set_precision(job.model, use_fp16=False)
+    set_precision(job.model, "float32")
     classifier = Classifier(job.folder, record, job.model, chosen_weights(record))
     classifier.restore(Checkpoint(record.steps, job.state.arrays()))
     saver.store_custom_model()

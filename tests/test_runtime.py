@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -40,3 +41,21 @@ def test_the_users_environment_wins(monkeypatch):
     monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", "0")
     runtime.import_tensorflow()
     assert os.environ["TF_ENABLE_ONEDNN_OPTS"] == "0"
+
+
+@pytest.mark.parametrize(
+    ("flags", "environment", "expected"),
+    [
+        ("avx2 avx512_bf16 fsrm", {}, True),
+        ("avx2 avx512f", {}, False),
+        (None, {}, False),
+        ("avx512_bf16", {"TF_ENABLE_ONEDNN_OPTS": "0"}, False),
+        ("avx512_bf16", {"ONEDNN_MAX_CPU_ISA": "AVX2"}, False),
+    ],
+)
+def test_bfloat16_needs_the_processor_and_onednn(monkeypatch, flags, environment, expected):
+    monkeypatch.setattr(os, "environ", {"TF_ENABLE_ONEDNN_OPTS": "1"} | environment)
+    cpuinfo = Path("cpuinfo")
+    if flags:
+        cpuinfo.write_text(f"flags\t: {flags}\n")
+    assert runtime.has_fast_bfloat16(cpuinfo) is expected

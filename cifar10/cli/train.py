@@ -55,6 +55,11 @@ def define_flags(values: flags.FlagValues) -> None:
         "cpu_average or all_reduce. Default: cpu_average; with several workers, all_reduce.",
     )
     switch("use_fp16", False, "Mixed precision, with dynamic loss scaling. Slow on a CPU.")
+    switch(
+        "use_bf16",
+        None,
+        "Compute in bfloat16. Default: for quick and accurate, on CPUs that have it built in.",
+    )
     switch("xla", None, "Compile each tower with XLA. Default: on GPUs only.")
     integer("log_frequency", 10, "Steps between log lines, and between lines of metrics.jsonl.")
     integer("checkpoint_steps", None, "Steps between checkpoints. Default: every 30 seconds.")

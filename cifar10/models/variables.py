@@ -63,10 +63,3 @@ def call_with(
 def all_layers(model: keras.Model) -> list[keras.Layer]:
     """List the model and its layers, those inside other layers too."""
     return model._flatten_layers()  # Keras has no public way to look inside a layer
-
-
-def set_precision(model: keras.Model, use_fp16: bool) -> None:
-    """Compute in float16 or in float32. The variables stay float32 in both."""
-    for layer in all_layers(model):
-        if not isinstance(layer, keras.layers.InputLayer):
-            layer.dtype_policy = "mixed_float16" if use_fp16 else "float32"

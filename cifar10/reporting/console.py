@@ -58,7 +58,9 @@ def describe(job: "Job") -> None:
     sizes = sorted({tower.shard.stop - tower.shard.start for tower in job.towers})
     parameters = job.model.count_params()
     extras = [record.execution["variable_update"]]
-    extras += ["XLA"] * record.execution["xla"] + ["mixed precision"] * job.config.use_fp16
+    extras += ["XLA"] * record.execution["xla"]
+    if job.model.compute_dtype != "float32":
+        extras.append(f"mixed precision ({job.model.compute_dtype})")
     if job.workers.count > 1:
         extras.append(f"worker {job.workers.index} of {job.workers.count}")
     held_out = f", {len(data.holdout):,} held out" if data.holdout else ""

@@ -8,7 +8,7 @@ from tensorflow.python.eager import context
 from tensorflow.python.framework import kernels
 
 from cifar10.models import build_model
-from cifar10.models.variables import set_precision
+from cifar10.models.precision import set_precision
 from cifar10.parallel.modes import compile_step, update_mode
 from cifar10.parallel.shards import assign_shards, shard_sizes
 from cifar10.parallel.towers import tower_function
@@ -200,11 +200,11 @@ needs_gpu_build = pytest.mark.skipif(
 
 
 @needs_gpu_build
-@pytest.mark.parametrize("use_fp16", [False, True])
+@pytest.mark.parametrize("policy", ["float32", "mixed_float16", "mixed_bfloat16"])
 @pytest.mark.parametrize("recipe", RECIPES.values(), ids=RECIPES)
-def test_every_op_in_a_tower_has_a_gpu_kernel(recipe, use_fp16):
+def test_every_op_in_a_tower_has_a_gpu_kernel(recipe, policy):
     model = build_model(recipe, (24, 24), 10)
-    set_precision(model, use_fp16)
+    set_precision(model, policy)
     side = None if recipe.early_scales else 24
     assert ops_without_gpu_kernel(model, recipe, side) == set()
 
@@ -213,7 +213,7 @@ def test_every_op_in_a_tower_has_a_gpu_kernel(recipe, use_fp16):
 def test_the_kernel_check_catches_tensorflows_own_lrn_in_float16():
     layers = [keras.layers.Conv2D(4, 1), keras.layers.Lambda(tf.nn.lrn), keras.layers.Flatten()]
     model = keras.Sequential([keras.Input((2, 2, 3)), *layers])
-    set_precision(model, use_fp16=True)
+    set_precision(model, "mixed_float16")
     assert ops_without_gpu_kernel(model, PLAIN_SGD, 2) == {"LRN", "LRNGrad"}
 
 
@@ -221,7 +221,7 @@ def test_the_kernel_check_catches_tensorflows_own_lrn_in_float16():
 def test_float16_skips_an_overflow_and_then_matches_float32(mode):
     model, data = small(keras.layers.Dense(10)), batch(side=2)
     expected = after_one_step(model, 2, data)["weights/dense/kernel"]
-    set_precision(model, use_fp16=True)
+    set_precision(model, "mixed_float16")
     state, step = prepare(model, 2, mode=mode, fp16=True)
     start = state.arrays()["weights/dense/kernel"]
 
