@@ -1,6 +1,6 @@
 """From `classic` to `quick`, one idea at a time: python -m benchmarks.ladder [--data_dir=DIR]
 
-Every rung sees the same 45,000 images once, and is scored on the 5,000 held out.
+Every rung trains on 45,000 images for as many epochs as `quick`, and is scored on the other 5,000.
 """
 
 import json
@@ -33,17 +33,21 @@ RUNGS: list[tuple[str, str, dict[str, object]]] = [
 ]
 
 
+def show(title: str, options: dict[str, object]) -> None:
+    data = ("cifar10", DATA_DIR.value)
+    run = measure("benchmarks.ours", "speed", *data, "classic", json.dumps(options))
+    print(f"| {title} | {run['holdout_accuracy']:.1%} | {run['train_seconds']:.0f} |", flush=True)
+
+
 def main(arguments: list[str]) -> None:
     print(f"{machine()}\n\n| after adding | holdout accuracy | seconds |\n| --- | --- | --- |")
     quick = asdict(get_recipe("quick"))
     recipe: dict[str, object] = {}
     for title, from_quick, others in RUNGS:
         recipe |= {name: quick[name] for name in from_quick.split()} | others
-        options = json.dumps({"recipe": recipe, "num_gpus": 2, "epochs": 1, "holdout": 5000})
-        run = measure("benchmarks.ours", "speed", "cifar10", DATA_DIR.value, "classic", options)
-        print(
-            f"| {title} | {run['holdout_accuracy']:.1%} | {run['train_seconds']:.0f} |", flush=True
-        )
+        options = {"recipe": recipe, "num_gpus": 2, "epochs": quick["epochs"], "holdout": 5000}
+        show(title, options | {"use_bf16": False})
+    show("bfloat16, where the processor has it: `quick`", options)
 
 
 if __name__ == "__main__":

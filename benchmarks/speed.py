@@ -20,20 +20,20 @@ DATASET = flags.DEFINE_string("dataset", "cifar10", "The data set.")
 DATA_DIR = flags.DEFINE_string("data_dir", "", "Where it is kept.")
 ROUNDS = flags.DEFINE_integer("rounds", 3, "Runs of each contestant.")
 
-STEPS = 30
+STEPS = 50
 UNIT = "classic, stock Keras"
 
 
-def ours(task: str, recipe: str, **options: object) -> dict[str, Any]:
+def ours(task: str, name: str, /, **options: object) -> dict[str, Any]:
     data = (DATASET.value, DATA_DIR.value)
-    return measure("benchmarks.ours", task, *data, recipe, json.dumps(options))
+    return measure("benchmarks.ours", task, *data, name, json.dumps(options))
 
 
-def towers(name: str, count: int, mode: str = "cpu_average") -> dict[str, Any]:
-    """Full-size images throughout, as PyTorch has."""
-    data, recipe = (DATASET.value, DATA_DIR.value), {"batch_size": BATCH, "early_scales": []}
-    options = {"recipe": recipe, "num_gpus": count, "variable_update": mode, "max_steps": STEPS}
-    return measure("benchmarks.ours", "speed", *data, name, json.dumps(options))
+def towers(name: str, count: int, **options: object) -> dict[str, Any]:
+    """Full-size images throughout, and float32 unless told, as PyTorch has."""
+    recipe = {"batch_size": BATCH, "early_scales": []}
+    options = {"recipe": recipe, "num_gpus": count, "max_steps": STEPS, "use_bf16": False} | options
+    return ours("speed", name, **options)
 
 
 def two_workers() -> dict[str, Any]:
@@ -49,14 +49,18 @@ def contestants() -> dict[str, Callable[[], dict[str, Any]]]:
     entries: dict[str, Callable[[], dict[str, Any]]] = {
         UNIT: keras,
         "classic, stock Keras with oneDNN": partial(keras, TF_ENABLE_ONEDNN_OPTS="1"),
+        "classic, stock Keras without oneDNN": partial(keras, TF_ENABLE_ONEDNN_OPTS="0"),
         "classic, 2 workers": two_workers,
+        "quick, 2 towers, default precision": partial(towers, "quick", 2, use_bf16=None),
     }
     for name in ("classic", "quick"):
         if find_spec("torch"):
             entries[f"{name}, PyTorch"] = partial(measure, "benchmarks.pytorch", name)
         entries[f"{name}, 2 towers"] = partial(towers, name, 2)
         entries[f"{name}, 1 tower"] = partial(towers, name, 1)
-        entries[f"{name}, 2 towers, all_reduce"] = partial(towers, name, 2, "all_reduce")
+        entries[f"{name}, 2 towers, all_reduce"] = partial(
+            towers, name, 2, variable_update="all_reduce"
+        )
         entries[f"{name}, input pipeline alone"] = partial(ours, "pipeline", name)
         entries[f"{name}, the limit"] = partial(ours, "limit", name)
     return entries

@@ -11,7 +11,7 @@ from keras import layers
 from benchmarks.measuring import BATCH
 from cifar10 import load_dataset
 
-WARM_UP_STEPS, TIMED_STEPS = 3, 15
+WARM_UP_STEPS, TIMED_STEPS = 3, 30
 
 
 def distort(image: tf.Tensor, label: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
