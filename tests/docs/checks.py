@@ -106,7 +106,7 @@ def _run_line(line, root, run_command):
 
 
 def _shortened(words, root):
-    words = [word.replace("=examples/", f"={root}/examples/") for word in words]
+    words = [re.sub(r"(^|=)(?=examples/|docs/)", rf"\1{root}/", word) for word in words]
     if words[0] not in ("train", "launch"):
         return words
     kept = [word for word in words if not word.startswith("--epochs")]
