@@ -115,4 +115,6 @@ def _step_on_noise(recipe: Recipe, devices: list[str], mode_name: str) -> Callab
     random = np.random.default_rng(0)
     images = random.normal(size=(recipe.batch_size, *size, 3)).astype(np.float32)
     labels = random.integers(10, size=recipe.batch_size, dtype=np.int32)
-    return lambda: step(images, labels, np.float32(0.01))
+    inputs = [tf.constant(value) for value in (images, labels, 0.01)]
+    traced = step.get_concrete_function(*inputs)
+    return lambda: traced(*inputs)
