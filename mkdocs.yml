@@ -6,7 +6,7 @@ hooks: [docs/tools/site.py]
 theme:
   name: material
   font: false  # nothing is fetched from another site
-  features: [content.code.copy, navigation.footer]
+  features: [content.code.copy, navigation.footer, toc.integrate]
 nav:
   - Home: index.md
   - Tutorial: tutorial.md

@@ -20,7 +20,7 @@ def on_files(files: Files, config: MkDocsConfig) -> None:
     home = re.sub(r"\]\((?!http|#)", "](../", readme).replace("](../docs/", "](")
     files.append(File.generated(config, "index.md", content=home))
     pages = "".join(page.content_string for page in files.documentation_pages())
-    for name in sorted(set(LINK_OUT_OF_DOCS.findall(pages))):
+    for name in sorted(set(LINK_OUT_OF_DOCS.findall(pages)) - {"README.md"}):
         source = (ROOT / name).read_text(encoding="utf-8")
         language = "python" if name.endswith(".py") else "text"
         page = f"# `{name}`\n\n````{language}\n{source}````\n"
@@ -30,6 +30,7 @@ def on_files(files: Files, config: MkDocsConfig) -> None:
 def on_page_markdown(markdown: str, page: Page, **rest: object) -> str:
     if posixpath.dirname(page.file.src_uri):
         return markdown
+    markdown = markdown.replace("](../README.md", "](index.md")
     markdown = LINK_OUT_OF_DOCS.sub(r"](source/\1.md", markdown)
     markdown = markdown.replace("<details>", '<details class="note" markdown="1">')
     return FORMULA.sub(lambda found: f"<div>{convert(found[1], display='block')}</div>", markdown)
