@@ -2,7 +2,7 @@
 
     python -m benchmarks.loading --data_dir=FOLDER_WITH_CIFAR10
 
-Each load runs in a fresh process, with the files in the system's page cache. "Heap" is what Python
+Each load runs in a fresh process, soon after the files were written. "Heap" is what Python
 and NumPy hold for the data set while every training image is read in shuffled batches, as
 training reads them. At full size this needs about 5 GB in the temporary folder.
 """
