@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from cifar10.classifier import Classifier, chosen_weights
@@ -71,16 +70,17 @@ def run_steps(job: Job, progress: Progress, saver: Saver) -> None:
     batches = training_batches(
         data, recipe, job.record.preprocessing, job.config.seed, steps, job.share
     )
-    compiled = compile_step(job.mode, job.model, job.state, job.towers, job.record.execution["xla"])
-    train_step = compiled.get_concrete_function(*batches.element_spec, tf.TensorSpec([]))
+    xla = job.record.execution["xla"]
+    train_step = compile_step(job.mode, job.model, job.state, job.towers, xla)
     if job.config.log_device_placement:
-        console.list_ops(train_step.graph)
+        first = train_step.get_concrete_function(*next(iter(batches)), tf.constant(0.0))
+        console.list_ops(first.graph)
     run_images = steps.stop * recipe.batch_size
 
     with strict_placement(), deferred_signals() as signals:
         for step, (images, labels) in zip(steps, progress.timed(batches), strict=True):
             rate = learning_rate(recipe, step * recipe.batch_size, len(data), run_images)
-            result = train_step(images, labels, np.float32(rate))
+            result = train_step(images, labels, tf.constant(rate, tf.float32))
             check_divergence(job, step, result)
             progress.step_done(step, rate, result, images)
 

@@ -8,6 +8,8 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
+from cifar10.models.convolution import Convolution
+
 WEIGHT_DECAY = 0.004
 
 
@@ -18,10 +20,10 @@ def classic_network(input_shape: tuple[int, ...], num_classes: int) -> keras.Mod
     return keras.Sequential(
         [
             keras.Input(input_shape),
-            layers.Conv2D(64, 5, padding="same", activation="relu", name="conv1", **start(0.05, 0)),
+            Convolution(64, 5, padding="same", activation="relu", name="conv1", **start(0.05, 0)),
             layers.MaxPooling2D(3, strides=2, padding="same", name="pool1"),
             LocalResponseNorm(name="norm1"),
-            layers.Conv2D(64, 5, padding="same", activation="relu", name="conv2", **start(0.05)),
+            Convolution(64, 5, padding="same", activation="relu", name="conv2", **start(0.05)),
             LocalResponseNorm(name="norm2"),
             layers.MaxPooling2D(3, strides=2, padding="same", name="pool2"),
             layers.Flatten(name="flatten"),

@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras import layers
 from numpy.lib.stride_tricks import sliding_window_view
 
+from cifar10.models.convolution import Convolution
 from cifar10.recipes import Recipe
 
 
@@ -27,20 +28,16 @@ def fast_network(recipe: Recipe, num_classes: int) -> keras.Model:
         # Pooling keeps a quarter of what this one computes, so a small kernel saves most here.
         x = convolution(width, recipe.kernel_before_pool, f"conv{number}a")(x)
         x = normalize_and_activate(layers.MaxPooling2D(2)(x), f"{number}a")
-        if number < len(recipe.widths):
-            x = convolution(width, 3, f"conv{number}b")(x)
-        else:  # the same, but oneDNN's own padding is 100 times slower on maps smaller than 3 x 3
-            x = convolution(width, 3, f"conv{number}b", pad=False)(layers.ZeroPadding2D(1)(x))
-        x = normalize_and_activate(x, f"{number}b")
+        x = normalize_and_activate(convolution(width, 3, f"conv{number}b")(x), f"{number}b")
     x = layers.Rescaling(2 / recipe.widths[-1])(layers.GlobalMaxPooling2D()(x))
     unit_variance = keras.initializers.RandomNormal(stddev=1)
     head = layers.Dense(num_classes, use_bias=False, kernel_initializer=unit_variance, name="head")
     return keras.Model(images, head(x), name="fast")
 
 
-def convolution(filters: int, size: int, name: str, pad: bool = True) -> layers.Conv2D:
-    padding = "same" if pad and size % 2 else "valid"  # an even kernel has no centre to pad around
-    return layers.Conv2D(
+def convolution(filters: int, size: int, name: str) -> Convolution:
+    padding = "same" if size % 2 else "valid"  # an even kernel has no centre to pad around
+    return Convolution(
         filters, size, padding=padding, use_bias=False, kernel_initializer=identity_first, name=name
     )
 
