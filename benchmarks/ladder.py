@@ -1,6 +1,7 @@
 """From `classic` to `quick`, one idea at a time: python -m benchmarks.ladder [--data_dir=DIR]
 
 Every rung trains on 45,000 images for as many epochs as `quick`, and is scored on the other 5,000.
+All compute in float32.
 """
 
 import json
@@ -20,7 +21,7 @@ RUNGS: list[tuple[str, str, dict[str, object]]] = [
     ("whole images, only mirrored", "crop shift mirror brightness contrast normalize", {}),
     (
         "the fast network, with momentum",
-        "network widths activation",
+        "network widths activation rectified_stem",
         {"kernel_before_pool": 3, "momentum": 0.9, "learning_rate": 0.3},
     ),
     (
@@ -29,7 +30,7 @@ RUNGS: list[tuple[str, str, dict[str, object]]] = [
         {},
     ),
     ("2x2 kernels before pooling", "kernel_before_pool", {}),
-    ("smaller images at first", "early_scales", {}),
+    ("smaller images at first: `quick`", "early_scales", {}),
 ]
 
 
@@ -47,7 +48,6 @@ def main(arguments: list[str]) -> None:
         recipe |= {name: quick[name] for name in from_quick.split()} | others
         options = {"recipe": recipe, "num_gpus": 2, "epochs": quick["epochs"], "holdout": 5000}
         show(title, options | {"use_bf16": False})
-    show("bfloat16, where the processor has it: `quick`", options)
 
 
 if __name__ == "__main__":

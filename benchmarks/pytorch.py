@@ -25,8 +25,8 @@ def classic() -> nn.Module:
 
 
 def quick() -> nn.Module:
-    channels = 24
-    layers = [nn.Conv2d(3, channels, 2, bias=False).requires_grad_(False), nn.ReLU()]
+    channels = 12
+    layers: list[nn.Module] = [nn.Conv2d(3, channels, 2, bias=False).requires_grad_(False)]
     for width in get_recipe("quick").widths:
         layers += [nn.Conv2d(channels, width, 2, bias=False), nn.MaxPool2d(2)]
         layers += [nn.BatchNorm2d(width), nn.ReLU()]

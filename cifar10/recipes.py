@@ -19,6 +19,7 @@ class Recipe:
     widths: tuple[int, ...] = ()  # of the fast network's groups
     kernel_before_pool: int = 2  # the size of each fast group's first kernel
     activation: str = "relu"  # in the fast network's groups; or "silu"
+    rectified_stem: bool = True  # ReLU after the whitening, which doubles its channels
 
     crop: float = 1.0  # the share of each side that the network sees
     shift: int = 0  # pixels by which a training image may move, beyond what the crop allows
@@ -68,7 +69,8 @@ _CLASSIC = Recipe(
 _QUICK = Recipe(
     name="quick",
     network="fast",
-    widths=(32, 64, 128),
+    widths=(32, 64, 160),
+    rectified_stem=False,
     mirror="alternating",
     early_scales=((0.4, 24 / 32),),
     optimizer="muon",
@@ -86,6 +88,7 @@ _ACCURATE = replace(
     name="accurate",
     widths=(64, 192, 320),
     activation="silu",
+    rectified_stem=True,
     shift=3,
     early_scales=((0.45, 24 / 32),),
     momentum=0.7,

@@ -21,9 +21,10 @@ def fast_network(recipe: Recipe, num_classes: int) -> keras.Model:
         return layers.Activation(recipe.activation, name=f"{recipe.activation}{suffix}")(x)
 
     images = keras.Input((None, None, 3))
-    x = layers.Conv2D(24, 2, activation="relu", use_bias=False, trainable=False, name="stem")(
-        images
-    )
+    filters, activation = (24, "relu") if recipe.rectified_stem else (12, None)
+    stem = layers.Conv2D(filters, 2, activation=activation, use_bias=False, name="stem")
+    stem.trainable = False
+    x = stem(images)
     for number, width in enumerate(recipe.widths, 1):
         # Pooling keeps a quarter of what this one computes, so a small kernel saves most here.
         x = convolution(width, recipe.kernel_before_pool, f"conv{number}a")(x)
@@ -75,9 +76,11 @@ def whiten_stem(model: keras.Model, images: np.ndarray) -> None:
     """Set the frozen stem so that, on normalised `images`, its outputs are uncorrelated.
 
     Neighbouring pixels are nearly alike, which makes gradient descent on them slow. The filters
-    are the 12 principal patterns of 2 x 2 patches, scaled to equal strength, and their negatives.
+    are the 12 principal patterns of 2 x 2 patches, scaled to equal strength. A rectified stem has
+    their negatives too, so that ReLU loses nothing.
     """
     patches = sliding_window_view(images, (2, 2, 3), axis=(1, 2, 3)).reshape(-1, 12)
     strengths, patterns = np.linalg.eigh(patches.T.astype(np.float64) @ patches / len(patches))
     filters = (patterns / np.sqrt(strengths + 0.0005)).reshape(2, 2, 3, -1)
-    model.get_layer("stem").kernel.assign(np.concatenate([filters, -filters], axis=-1))
+    stem = model.get_layer("stem")
+    stem.kernel.assign(np.concatenate([filters, -filters], axis=-1)[..., : stem.filters])

@@ -41,14 +41,6 @@ def test_outputs_and_gradients_are_tensorflows(convolve, height, width, size, pa
         np.testing.assert_allclose(ours, theirs, atol=1e-5 * np.abs(theirs).max())
 
 
-def test_in_bfloat16_the_short_cut_is_right_to_a_few_roundings():
-    maps = tf.random.stateless_normal([3, 7, 7, 16], [0, 1])
-    kernel = tf.random.stateless_normal([3, 3, 16, 16], [0, 2])
-    found = fourier_convolution(tf.cast(maps, tf.bfloat16), tf.cast(kernel, tf.bfloat16), 1)
-    expected = tf.nn.conv2d(maps, kernel, 1, "SAME")
-    assert tf.norm(tf.cast(found, tf.float32) - expected) < 0.02 * tf.norm(expected)
-
-
 def fourier_layers(recipe, side, training=True, policy="float32", batch=4):
     model = build_model(get_recipe(recipe), (side, side), 10)
     set_precision(model, policy)
@@ -68,9 +60,9 @@ def test_only_small_maps_take_the_short_cut(recipe, side, expected):
 
 
 @pytest.mark.parametrize(
-    "case", [{"training": False}, {"policy": "mixed_float16"}, {"batch": None}], ids=str
+    "case", [{"training": False}, {"policy": "mixed_bfloat16"}, {"batch": None}], ids=str
 )
-def test_the_short_cut_needs_training_a_known_size_and_float32s_range(case):
+def test_the_short_cut_is_for_training_in_float32_at_a_known_size(case):
     assert fourier_layers("classic", 24, **case) == []
 
 

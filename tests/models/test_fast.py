@@ -13,14 +13,15 @@ def test_no_recipe_assumes_a_size_or_ten_classes(recipe, size, classes):
     assert build_model(recipe, size, classes)(np.ones((2, *size, 3))).shape == (2, classes)
 
 
-def test_the_stem_whitens():
+@pytest.mark.parametrize("name", ["quick", "accurate"])
+def test_the_stem_whitens(name):
     noise = np.random.default_rng(0).normal(size=(50, 16, 16, 3))
     smooth = (noise.cumsum(axis=1) + noise.cumsum(axis=2)).astype(np.float32)
-    model = build_model(get_recipe("quick"), (16, 16), 10)
+    model = build_model(get_recipe(name), (16, 16), 10)
     whiten_stem(model, smooth)
-    outputs = np.subtract(
-        *np.split(model.get_layer("stem")(smooth).numpy().reshape(-1, 24), 2, axis=1)
-    )
+    outputs = model.get_layer("stem")(smooth).numpy().reshape(50 * 15 * 15, -1)
+    if get_recipe(name).rectified_stem:
+        outputs = np.subtract(*np.split(outputs, 2, axis=1))
     np.testing.assert_allclose(outputs.T @ outputs / len(outputs), np.eye(12), atol=0.01)
 
 

@@ -162,7 +162,7 @@ def test_each_op_really_ran_on_its_device(classic):
         return {n.device.split("device:")[1] for n in nodes if op in n.op and scope in n.name}
 
     for tower, device in (("tower_0", "CPU:1"), ("tower_1", "CPU:2")):
-        for op in ("Conv2D", "MatMul", "Conv2DBackpropFilter", "Conv2DBackpropInput", "PoolGrad"):
+        for op in ("Conv2D", "MatMul", "Conv2DBackpropFilter", "BatchMatMul", "PoolGrad"):
             assert devices(op, tower) == {device}, op
     averaging = {n.device for n in nodes if "AddN" in n.op and "tower_" not in n.name}
     assert {device.split("device:")[1] for device in averaging} == {"CPU:0"}
