@@ -29,9 +29,9 @@ def quick() -> nn.Module:
     layers: list[nn.Module] = [nn.Conv2d(3, channels, 2, bias=False).requires_grad_(False)]
     for width in get_recipe("quick").widths:
         layers += [nn.Conv2d(channels, width, 2, bias=False), nn.MaxPool2d(2)]
-        layers += [nn.BatchNorm2d(width), nn.ReLU()]
+        layers += [nn.BatchNorm2d(width), nn.SiLU()]
         layers += [nn.Conv2d(width, width, 3, padding=1, bias=False)]
-        layers += [nn.BatchNorm2d(width), nn.ReLU()]
+        layers += [nn.BatchNorm2d(width), nn.SiLU()]
         channels = width
     return nn.Sequential(*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(channels, 10))
 

@@ -70,6 +70,7 @@ _QUICK = Recipe(
     name="quick",
     network="fast",
     widths=(32, 64, 160),
+    activation="silu",
     rectified_stem=False,
     mirror="alternating",
     early_scales=((0.4, 24 / 32),),
@@ -80,14 +81,13 @@ _QUICK = Recipe(
     hold=0.3,
     label_smoothing=0.3,
     batch_size=400,
-    epochs=4,
+    epochs=3.5,
 )
 
 _ACCURATE = replace(
     _QUICK,
     name="accurate",
     widths=(64, 192, 320),
-    activation="silu",
     rectified_stem=True,
     shift=3,
     early_scales=((0.45, 24 / 32),),

@@ -153,7 +153,7 @@ def test_each_op_really_ran_on_its_device(classic):
     context.enable_run_metadata()
     try:
         step(*batch(), RATE)
-        (graphs,) = context.export_run_metadata().function_graphs
+        graphs = context.export_run_metadata().function_graphs[-1]  # tracing may run others first
     finally:
         context.disable_run_metadata()
     nodes = [node for graph in graphs.partition_graphs for node in graph.node]
