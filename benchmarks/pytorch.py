@@ -9,7 +9,7 @@ import sys
 import torch
 from torch import nn
 
-from benchmarks.measuring import BATCH, calls_per_second
+from benchmarks.measuring import calls_per_second
 from cifar10 import get_recipe
 
 
@@ -36,11 +36,11 @@ def quick() -> nn.Module:
     return nn.Sequential(*layers, nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(channels, 10))
 
 
-def images_per_sec(name: str, memory_format: torch.memory_format) -> float:
+def images_per_sec(name: str, batch: int, memory_format: torch.memory_format) -> float:
     model, side = (classic(), 24) if name == "classic" else (quick(), 32)
     model = model.to(memory_format=memory_format)  # type: ignore[call-overload, unused-ignore]
-    images = torch.randn(BATCH, 3, side, side).to(memory_format=memory_format)
-    labels = torch.randint(10, [BATCH])
+    images = torch.randn(batch, 3, side, side).to(memory_format=memory_format)
+    labels = torch.randint(10, [batch])
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
 
     def step() -> None:
@@ -48,9 +48,10 @@ def images_per_sec(name: str, memory_format: torch.memory_format) -> float:
         nn.functional.cross_entropy(model(images), labels).backward()
         optimizer.step()
 
-    return BATCH * calls_per_second(step, seconds=2.5)
+    return batch * calls_per_second(step, seconds=2.5)
 
 
 if __name__ == "__main__":
     formats = (torch.contiguous_format, torch.channels_last)
-    print(json.dumps({"images_per_sec": max(images_per_sec(sys.argv[1], f) for f in formats)}))
+    fastest = max(images_per_sec(sys.argv[1], int(sys.argv[2]), f) for f in formats)
+    print(json.dumps({"images_per_sec": fastest}))

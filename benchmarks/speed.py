@@ -15,13 +15,16 @@ from typing import Any
 from absl import app, flags
 
 from benchmarks.measuring import BATCH, EPOCH, machine, measure, spread
+from cifar10 import get_recipe
 
 DATASET = flags.DEFINE_string("dataset", "cifar10", "The data set.")
 DATA_DIR = flags.DEFINE_string("data_dir", "", "Where it is kept.")
 ROUNDS = flags.DEFINE_integer("rounds", 3, "Runs of each contestant.")
+OWN_BATCH = flags.DEFINE_bool("own_batch", False, "Only quick and PyTorch, at quick's own batch.")
 
 STEPS = 50
 UNIT = "classic, stock Keras"
+PYTORCH = "benchmarks.pytorch"
 
 
 def ours(task: str, name: str, /, **options: object) -> dict[str, Any]:
@@ -29,9 +32,9 @@ def ours(task: str, name: str, /, **options: object) -> dict[str, Any]:
     return measure("benchmarks.ours", task, *data, name, json.dumps(options))
 
 
-def towers(name: str, count: int, **options: object) -> dict[str, Any]:
+def towers(name: str, count: int, batch: int = BATCH, /, **options: object) -> dict[str, Any]:
     """Full-size images throughout, and float32 unless told, as PyTorch has."""
-    recipe = {"batch_size": BATCH, "early_scales": []}
+    recipe = {"batch_size": batch, "early_scales": []}
     options = {"recipe": recipe, "num_gpus": count, "max_steps": STEPS, "use_bf16": False} | options
     return ours("speed", name, **options)
 
@@ -55,7 +58,7 @@ def contestants() -> dict[str, Callable[[], dict[str, Any]]]:
     }
     for name in ("classic", "quick"):
         if find_spec("torch"):
-            entries[f"{name}, PyTorch"] = partial(measure, "benchmarks.pytorch", name)
+            entries[f"{name}, PyTorch"] = partial(measure, PYTORCH, name, BATCH)
         entries[f"{name}, 2 towers"] = partial(towers, name, 2)
         entries[f"{name}, 1 tower"] = partial(towers, name, 1)
         entries[f"{name}, 2 towers, all_reduce"] = partial(
@@ -66,10 +69,21 @@ def contestants() -> dict[str, Callable[[], dict[str, Any]]]:
     return entries
 
 
+def compare_at_own_batch() -> None:
+    batch = get_recipe("quick").batch_size
+    pair = partial(towers, "quick", 2, batch), partial(measure, PYTORCH, "quick", batch)
+    rounds = [[run()["images_per_sec"] for run in pair] for _ in range(ROUNDS.value)]
+    our_speeds, their_speeds = map(list, zip(*rounds, strict=True))
+    print(f"At a batch of {batch}: 2 towers {spread(our_speeds)}, PyTorch {spread(their_speeds)}")
+    print(f"Ratio: {spread([ours / theirs for ours, theirs in rounds], '.2f')}")
+
+
 def main(arguments: list[str]) -> None:
     print(
         machine() + ("" if find_spec("torch") else "\nPyTorch is not installed, so it is left out.")
     )
+    if OWN_BATCH.value:
+        return compare_at_own_batch()
     entries = contestants()
     rounds = [{name: run() for name, run in entries.items()} for _ in range(ROUNDS.value)]
 
