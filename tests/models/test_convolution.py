@@ -4,8 +4,8 @@ import pytest
 import tensorflow as tf
 
 from cifar10 import get_recipe
-from cifar10.models import build_model
-from cifar10.models.convolution import Convolution, direct_convolution, fourier_convolution
+from cifar10.models import build_model, convolution, fourier, winograd
+from cifar10.models.convolution import Convolution, direct_convolution
 from cifar10.models.precision import set_precision
 
 
@@ -17,11 +17,17 @@ def outputs_and_gradients(convolve, maps, kernel):
     return outputs, *tape.gradient(outputs, [maps, kernel], upstream)
 
 
-@pytest.mark.parametrize("convolve", [direct_convolution, fourier_convolution])
+@pytest.mark.parametrize(
+    ("convolve", "tolerance"),
+    [(direct_convolution, 1e-5), (fourier.convolve, 1e-5), (winograd.convolve, 3e-4)],
+    ids=["direct", "fourier", "winograd"],
+)
 @pytest.mark.parametrize(
     ("height", "width", "size", "pad"),
     [
         (12, 12, 5, 2),
+        (15, 16, 3, 1),
+        (15, 11, 2, 0),
         (7, 7, 3, 1),
         (7, 7, 2, 0),
         (6, 9, 3, 0),
@@ -30,7 +36,7 @@ def outputs_and_gradients(convolve, maps, kernel):
         (1, 1, 3, 1),
     ],
 )
-def test_outputs_and_gradients_are_tensorflows(convolve, height, width, size, pad):
+def test_outputs_and_gradients_are_tensorflows(convolve, tolerance, height, width, size, pad):
     maps = tf.random.stateless_normal([3, height, width, 4], [0, 1])
     kernel = tf.random.stateless_normal([size, size, 4, 6], [0, 2])
     found = outputs_and_gradients(lambda x, k: convolve(x, k, pad), maps, kernel)
@@ -38,7 +44,7 @@ def test_outputs_and_gradients_are_tensorflows(convolve, height, width, size, pa
         lambda x, k: tf.nn.conv2d(x, k, 1, "SAME" if pad else "VALID"), maps, kernel
     )
     for ours, theirs in zip(found, expected, strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-5 * np.abs(theirs).max())
+        np.testing.assert_allclose(ours, theirs, atol=tolerance * np.abs(theirs).max())
 
 
 def test_waves_in_bfloat16_stay_within_two_percent():
@@ -46,7 +52,7 @@ def test_waves_in_bfloat16_stay_within_two_percent():
     kernel = tf.random.stateless_normal([3, 3, 64, 64], [0, 2])
 
     def rounded(maps, kernel):
-        outputs = fourier_convolution(tf.cast(maps, tf.bfloat16), tf.cast(kernel, tf.bfloat16), 1)
+        outputs = fourier.convolve(tf.cast(maps, tf.bfloat16), tf.cast(kernel, tf.bfloat16), 1)
         return tf.cast(outputs, tf.float32)
 
     found = outputs_and_gradients(rounded, maps, kernel)
@@ -55,34 +61,62 @@ def test_waves_in_bfloat16_stay_within_two_percent():
         assert np.linalg.norm(ours - theirs) < 0.02 * np.linalg.norm(theirs)
 
 
-def fourier_layers(recipe, side, training=True, policy="float32", batch=4):
-    model = build_model(get_recipe(recipe), (side, side), 10)
-    set_precision(model, policy)
-    call = tf.function(lambda images: model(images, training=training), autograph=False)
-    graph = call.get_concrete_function(tf.TensorSpec([batch, side, side, 3])).graph
-    direct = " ".join(op.name for op in graph.get_operations() if op.type == "Conv2D")
-    convolutions = (x.name for x in model.layers if isinstance(x, keras.layers.Conv2D))
-    return [name for name in convolutions if name not in direct]
+@pytest.fixture
+def methods(monkeypatch):
+    """Trace a network, and spell the methods that its layers choose: d, f or w for each."""
+    letters = {direct_convolution: "d", fourier.convolve: "f", winograd.convolve: "w"}
+    chosen, choose = [], convolution.cheapest_method
+
+    def noted(*arguments):
+        chosen.append(choose(*arguments))
+        return chosen[-1]
+
+    def trace(recipe, side, training=True, policy="float32", batch=4):
+        model = build_model(get_recipe(recipe), (side, side), 10)
+        set_precision(model, policy)
+        monkeypatch.setattr(convolution, "cheapest_method", noted)
+        call = tf.function(lambda images: model(images, training=training), autograph=False)
+        call.get_concrete_function(tf.TensorSpec([batch, side, side, 3]))
+        return "".join(letters[method] for method in chosen)
+
+    return trace
 
 
 @pytest.mark.parametrize(
     ("recipe", "side", "expected"),
-    [("classic", 24, ["conv2"]), ("quick", 24, ["conv2b", "conv3a", "conv3b"]), ("quick", 224, [])],
+    [
+        ("classic", 24, "dw"),
+        ("quick", 32, "ddwwf"),
+        ("accurate", 32, "dwwwwf"),
+        ("quick", 448, "ddddw"),
+    ],
 )
-def test_only_small_maps_take_the_short_cut(recipe, side, expected):
-    assert fourier_layers(recipe, side) == expected
+def test_only_small_maps_take_a_short_cut(methods, recipe, side, expected):
+    assert methods(recipe, side) == expected
+
+
+def test_bfloat16_has_too_few_digits_for_winograd(methods):
+    assert methods("quick", 32, policy="mixed_bfloat16") == "ddfff"
 
 
 @pytest.mark.parametrize(
-    "case", [{"training": False}, {"policy": "mixed_float16"}, {"batch": None}], ids=str
+    ("case", "expected"),
+    [({"training": False}, ""), ({"policy": "mixed_float16"}, "dd"), ({"batch": None}, "dd")],
+    ids=str,
 )
-def test_the_short_cut_is_for_training_at_a_known_size_and_not_in_float16(case):
-    assert fourier_layers("classic", 24, **case) == []
+def test_short_cuts_are_for_training_at_a_known_size_and_not_in_float16(methods, case, expected):
+    assert methods("classic", 24, **case) == expected
 
 
-def test_gpus_keep_their_own_convolution(monkeypatch):
+def test_gpus_keep_their_own_convolution(methods, monkeypatch):
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [f"a {kind}"])
-    assert fourier_layers("classic", 24) == []
+    assert methods("classic", 24) == "dd"
+
+
+def test_a_kernel_wider_than_any_tile_still_trains():
+    maps = tf.random.stateless_normal([2, 7, 7, 64], [0, 1])
+    layer = Convolution(64, 11, padding="same")
+    np.testing.assert_allclose(layer(maps, training=True), layer(maps), atol=1e-4)
 
 
 @pytest.mark.parametrize(
