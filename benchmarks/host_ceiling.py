@@ -15,14 +15,17 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
+from typing import TypeVar
 
 from benchmarks.measuring import HERE, machine, other_checkout, spread
 from tests.stand_in import cards
 from tests.stand_in.cards import Counts
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,12 @@ def watch(checkout: Path, num_gpus: int, flags: Sequence[str], **settings: str) 
     return Run(seconds, batch_size, steady[0], steady[-1])
 
 
+def first_and_second_run(checkout: Path, num_gpus: int, flags: Sequence[str]) -> list[float]:
+    """Return the seconds of each. The second finds what the first compiled."""
+    with tempfile.TemporaryDirectory() as cache:
+        return [watch(checkout, num_gpus, flags, CIFAR10_CACHE_DIR=cache).seconds for _ in range(2)]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -107,37 +116,27 @@ def main() -> None:
     if options.against:
         checkouts[options.against] = other_checkout(options.against)
 
-    def in_turns(*flags: str) -> dict[str, list[Run]]:
-        runs: dict[str, list[Run]] = {name: [] for name in checkouts}
+    def in_turns(measure: Callable[..., T], *flags: str) -> dict[str, list[T]]:
+        found: dict[str, list[T]] = {name: [] for name in checkouts}
         for _, (name, checkout) in itertools.product(range(options.repeats), checkouts.items()):
-            runs[name].append(watch(checkout, options.num_gpus, [*flags, *options.flags]))
-        return runs
+            found[name].append(measure(checkout, options.num_gpus, [*flags, *options.flags]))
+        return found
 
     print(f"{machine()}; {options.num_gpus} stand-in cards, {options.repeats} run(s) each\n")
     if options.whole:
         if not any(flag.startswith("--data_dir") for flag in options.flags):
             parser.error("--whole starts from an empty cache, so it needs -- --data_dir=FOLDER")
-        return _time_whole_command(checkouts, options.num_gpus, options.repeats, options.flags)
+        _header("checkout", "first run, s", "second run, s")
+        for name, pairs in in_turns(first_and_second_run).items():
+            _row(name, *(spread(seconds, ".1f") for seconds in zip(*pairs, strict=True)))
+        return
     per_step = ["copies to cards", "to the host", "between cards", "NCCL calls", "launches"]
     _header("recipe", "mode", "checkout", "images/s", *per_step)
     for recipe, mode in itertools.product(options.recipes, options.modes):
         flags = f"--recipe={recipe}", f"--variable_update={mode}", f"--max_steps={options.steps}"
-        for name, runs in in_turns(*flags).items():
+        for name, runs in in_turns(watch, *flags).items():
             speed = spread([run.images_per_sec for run in runs])
             _row(recipe, mode, name, speed, *runs[-1].step_traffic())
-
-
-def _time_whole_command(
-    checkouts: dict[str, Path], num_gpus: int, repeats: int, flags: Sequence[str]
-) -> None:
-    pairs: dict[str, list[list[Run]]] = {name: [] for name in checkouts}
-    for _, (name, checkout) in itertools.product(range(repeats), checkouts.items()):
-        with tempfile.TemporaryDirectory() as cache:  # the second run finds what the first compiled
-            runs = [watch(checkout, num_gpus, flags, CIFAR10_CACHE_DIR=cache) for _ in range(2)]
-        pairs[name].append(runs)
-    _header("checkout", "first run, s", "second run, s")
-    for name, found in pairs.items():
-        _row(name, *(spread([pair[n].seconds for pair in found], ".1f") for n in range(2)))
 
 
 def _header(*names: str) -> None:
