@@ -60,6 +60,10 @@ def call_with(
     return tf.cast(logits, tf.float32), penalty, statistics
 
 
+def has_random_layers(model: keras.Model) -> bool:
+    return len(model.non_trainable_variables) > len(model.non_trainable_weights)
+
+
 def all_layers(model: keras.Model) -> list[keras.Layer]:
     """List the model and its layers, those inside other layers too."""
     return model._flatten_layers()  # Keras has no public way to look inside a layer

@@ -9,6 +9,7 @@ Tutorial: docs/tutorial.md#loss-and-training
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from cifar10.recipes import Recipe
@@ -25,6 +26,7 @@ class Update(NamedTuple):
 
 class Optimizer(ABC):
     slots: tuple[str, ...]  # each starts as zeros, and is saved in checkpoints under this name
+    is_elementwise = True  # then XLA can make one pass of its many, even on a CPU
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
@@ -68,6 +70,7 @@ class Muon(Optimizer):
     """
 
     slots = ("velocity",)
+    is_elementwise = False
     head_rate = 0.3  # these three are for each image in the batch
     offset_rate = 0.02
     decay_rate = 2e-6
@@ -78,10 +81,10 @@ class Muon(Optimizer):
         if weight.shape.rank == 4:
             filters = weight.shape[-1]
             direction = nesterov(slots["velocity"], gradient, recipe.momentum)
-            direction = orthogonalize(tf.reshape(direction, [-1, filters]))
+            change = orthogonalize(tf.reshape(direction, [-1, filters]), now.rate)
             # Batch norm cancels a kernel's size, so fixing that fixes the rate's meaning.
-            rescaled = weight * (filters**0.5 / tf.norm(weight))
-            weight.assign(rescaled - now.rate * tf.reshape(direction, weight.shape))
+            rescaled = weight * tf.sqrt(filters / 2 / tf.nn.l2_loss(weight))
+            weight.assign(rescaled - tf.reshape(change, weight.shape))
         else:
             own_rate = self.head_rate if weight.shape.rank == 2 else self.offset_rate
             change = recipe.batch_size * (own_rate * gradient + self.decay_rate * weight)
@@ -96,18 +99,18 @@ def nesterov(velocity: tf.Variable, gradient: tf.Tensor, momentum: float) -> tf.
     return gradient + momentum * velocity.assign(momentum * velocity + gradient)
 
 
-def orthogonalize(matrix: tf.Tensor) -> tf.Tensor:
-    """Move all singular values towards 1, by three Newton-Schulz steps.
+def orthogonalize(matrix: tf.Tensor, size: tf.Tensor | float = 1.0) -> tf.Tensor:
+    """Move all singular values towards `size`, by three Newton-Schulz steps.
 
     A step multiplies the matrix by a polynomial of its Gram matrix. That one is much smaller, so
     the steps are worked out on it, and the tall matrix takes their product once.
     """
     gram = tf.matmul(matrix, matrix, transpose_a=True)
-    identity = tf.eye(gram.shape[0], dtype=gram.dtype)
-    length = tf.sqrt(tf.reduce_sum(gram * identity)) + 1e-7
+    length = tf.sqrt(tf.linalg.trace(gram)) + 1e-7
+    a, b = (tf.constant(value * np.eye(gram.shape[0]), gram.dtype) for value in (3.4445, -4.7750))
 
     def polynomial(gram: tf.Tensor) -> tf.Tensor:
-        return 3.4445 * identity - 4.7750 * gram + 2.0315 * (gram @ gram)
+        return a + gram @ (b + 2.0315 * gram)
 
     gram /= length**2
     product = factor = polynomial(gram)
@@ -115,4 +118,4 @@ def orthogonalize(matrix: tf.Tensor) -> tf.Tensor:
         gram = factor @ gram @ factor
         factor = polynomial(gram)
         product = product @ factor
-    return matrix @ (product / length)
+    return matrix @ (product * (size / length))

@@ -17,7 +17,7 @@ from cifar10.data.preprocessing import Preprocessing
 from cifar10.machine.compiling import explained_cache_errors
 from cifar10.models.custom_gradients import forget_custom_gradients
 from cifar10.models.packing import Packed, pack
-from cifar10.models.variables import all_layers, synchronizes
+from cifar10.models.variables import all_layers, has_random_layers, synchronizes
 from cifar10.parallel.all_reduce import all_reduce_step
 from cifar10.parallel.micro_batches import in_pieces
 from cifar10.parallel.shards import Tower, shard_sizes
@@ -26,6 +26,7 @@ from cifar10.parallel.towers import (
     Result,
     StepFunction,
     TowerFunction,
+    UpdateFunction,
     cpu_average_step,
     run_tower,
     tower_function,
@@ -123,12 +124,19 @@ class Stepper:
             for count in shard_sizes(rows.stop - rows.start, self.micro_batches):
                 shard = {n: tf.TensorSpec([count, *x.shape[1:]], x.dtype) for n, x in batch.items()}
                 traces[count] = tower.get_concrete_function(weights, shard, seed, tf.TensorSpec([]))
-        return lambda weights, shard, *rest: traces[shard["images"].shape[0]](weights, shard, *rest)
+
+        def call(weights: Packed, shard: Batch, seed: tf.Tensor, scale: tf.Tensor) -> Result:
+            # The graph drops the ops that work out a seed, once nothing takes it.
+            seed = seed if has_random_layers(self.model) else tf.zeros(2, tf.int64)
+            return traces[shard["images"].shape[0]](weights, shard, seed, scale)
+
+        return call
 
     def _set_xla(self, xla: bool) -> None:
         self.xla = xla
-        update = self.state.update
-        self._update = tf.function(update, jit_compile=True, autograph=False) if xla else update
+        self._update: UpdateFunction = self.state.update
+        if xla and (self.team.strategy or self.state.optimizer.is_elementwise):
+            self._update = tf.function(self.state.update, jit_compile=True, autograph=False)
         self._computes: dict[Size, TowerFunction] = {}
         self._graphs: dict[Size, tf.types.experimental.ConcreteFunction] = {}
 
