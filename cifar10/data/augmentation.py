@@ -48,7 +48,8 @@ def choose_mirrored(stretch: Stretch, recipe: Recipe) -> np.ndarray:
 def mirror(images: tf.Tensor, chosen: tf.Tensor, recipe: Recipe) -> tf.Tensor:
     """Mirror the images for which `chosen` [batch] is 1."""
     count = images.shape[0]
-    both = tf.concat([images, tf.reverse(images, axis=[2])], axis=0)
+    rows = tf.reshape(images, [-1, *images.shape[2:]])  # three axes have a faster kernel than four
+    both = tf.concat([images, tf.reshape(tf.reverse(rows, axis=[1]), images.shape)], axis=0)
     return tf.gather(both, np.arange(count) + count * tf.cast(chosen, tf.int64))
 
 

@@ -50,21 +50,21 @@ def _namesakes(name: str) -> list[Path]:
     return sorted(folder for folder in RUNS.glob("*") if re.fullmatch(pattern, folder.name))
 
 
-def runs_of_older_rules(dataset: str, recipe: str) -> dict[Path, RunRecord]:
-    """Return the runs of this name under runs/ that a release with older reading rules began."""
+def runs_named(dataset: str, recipe: str) -> dict[Path, RunRecord]:
+    """Return the runs under runs/ whose folders have the name that this pair gives."""
     found = {}
     for folder in _namesakes(_name(dataset, recipe)):
         with suppress(Cifar10Error):  # choose_folder reports it
-            if (old := read_record(folder)).source.rules < RULES:
-                found[folder] = old
+            found[folder] = read_record(folder)
     return found
 
 
 def _point_to_runs_of_older_rules(record: RunRecord) -> None:
-    for folder, old in runs_of_older_rules(record.dataset, record.recipe.name).items():
+    for folder, old in runs_named(record.dataset, record.recipe.name).items():
         unfinished = old.steps not in checkpoints.saved_steps(folder)
         same_files = old.source.dataset == record.source.dataset
-        if same_files and unfinished and old.fingerprint != record.fingerprint:
+        read_otherwise = old.source.rules < RULES and old.fingerprint != record.fingerprint
+        if same_files and unfinished and read_otherwise:
             log.warning(
                 f"{folder} is unfinished, and read this data otherwise. This starts a new run; "
                 f"--train_dir={folder} resumes that one, on the images that it had."

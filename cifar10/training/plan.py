@@ -12,7 +12,7 @@ from cifar10.data.standard import shapes
 from cifar10.errors import Cifar10Error
 from cifar10.models import NETWORKS
 from cifar10.recipes import QUICK_ON_SHAPES, RECIPES, Recipe, get_recipe
-from cifar10.runs.folder import runs_of_older_rules
+from cifar10.runs.folder import runs_named
 from cifar10.runs.record import RunRecord
 
 log = logging.getLogger("cifar10")
@@ -113,9 +113,12 @@ def _for_custom_model(recipe: Recipe, chosen: Mapping[str, Any]) -> Recipe:
 def _for_shapes(recipe: Recipe, config: RunConfig, dataset: Dataset) -> Recipe:
     if dataset.image_shape[0] != shapes.SIZE:
         return recipe
-    if config.train_dir is None and (older := runs_of_older_rules(dataset.name, recipe.name)):
-        log.info(f"quick keeps its full length on shapes, so that {min(older)} can be continued.")
-        return recipe
+    telling = QUICK_ON_SHAPES.keys() - config.set.keys() - {"batch_size", "learning_rate"}
+    runs = runs_named(dataset.name, recipe.name) if config.train_dir is None else {}
+    for folder, old in runs.items():
+        if telling and all(getattr(old.recipe, name) == getattr(recipe, name) for name in telling):
+            log.info(f"quick keeps its full length on shapes, so that {folder} can be continued.")
+            return recipe
     return replace(recipe, **QUICK_ON_SHAPES)  # type: ignore[arg-type]
 
 

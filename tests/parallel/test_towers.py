@@ -172,6 +172,15 @@ def test_dropout_differs_by_tower_and_by_step_and_can_be_replayed(xla):
     assert losses() == second
 
 
+@pytest.mark.parametrize("is_random", [False, True])
+def test_only_a_model_with_random_layers_waits_for_a_seed(is_random):
+    layers = [keras.layers.Dropout(0.5)] * is_random
+    _, step = prepare(small(*layers, keras.layers.Dense(10)), 1)
+    operations = step(*batch(side=2), RATE).graph.get_operations()
+    (seed,) = (op for op in operations if op.type == "FloorMod")
+    assert bool(seed.outputs[0].consumers()) == is_random
+
+
 def test_each_op_really_ran_on_its_device(classic):
     _, step = prepare(classic, [1, 2])
     context.enable_graph_collection()

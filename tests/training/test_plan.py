@@ -6,6 +6,7 @@ import pytest
 
 import cifar10
 from cifar10 import Cifar10Error, RunConfig, get_recipe
+from cifar10.runs.record import read_record, write_record
 from cifar10.training.plan import plan
 
 QUICK = get_recipe("quick")
@@ -90,3 +91,9 @@ def test_quick_is_shortened_on_shapes_alone():
     shutil.copytree(Path(__file__).parents[1] / "fixtures" / "format_1", "runs/shapes-quick")
     assert batch_and_crop() == (400, 1)  # or the same command would not find that run again
     assert batch_and_crop(train_dir="elsewhere") == (190, 28 / 32)
+
+    folder = Path("runs/shapes-quick")
+    old = read_record(folder)
+    write_record(folder, replace(old, recipe=replace(old.recipe, momentum=0.6)))
+    assert batch_and_crop(set={"momentum": 0.6}) == (400, 1)
+    assert batch_and_crop() == (190, 28 / 32)  # that was another command
