@@ -25,7 +25,8 @@ class Convolution(layers.Conv2D):
         kernel = tf.convert_to_tensor(self.kernel)
         convolve = cheapest_method(inputs, kernel, pad) if training else direct_convolution
         outputs = convolve(inputs, kernel, pad)
-        return self.activation(tf.nn.bias_add(outputs, self.bias) if self.use_bias else outputs)
+        # Not tf.nn.bias_add: oneDNN would fuse its gradient with the kernel's, into a slower op.
+        return self.activation(outputs + self.bias if self.use_bias else outputs)
 
 
 def cheapest_method(maps: tf.Tensor, kernel: tf.Tensor, pad: int) -> Method:
